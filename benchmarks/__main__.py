@@ -31,8 +31,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     set_defaults()
-    from orchestrator.cluster import usable_cores
-    from trainables.minbert.hardware import choose
+    from orchestrator.cluster.connection import usable_cores
+    from trainables.minbert.training.hardware import choose
 
     with tempfile.TemporaryDirectory(prefix="benchmark") as scratch:
         bench = Bench(

@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
-from orchestrator.ledger import Ledger
-from orchestrator.records import TrialRecord
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.records import TrialRecord
 
 ROOT = Path(__file__).parents[1]
 CALL = """

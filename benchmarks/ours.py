@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benchmarks.workload import fetch, pass_flops, product_flops, settings_of
 from trainables import minbert
-from trainables.minbert.examples import load_tasks
-from trainables.minbert.settings import Config
+from trainables.minbert.config.settings import Config
+from trainables.minbert.features.texts import load_tasks
 from trainables.trial import Trial
 
 
@@ -26,9 +26,9 @@ def encoder_pass(config: Config, data_dir: str | None, cpus: int) -> dict[str, f
 
 def epoch(config: Config, data_dir: str | None, cpus: int) -> float:
     """Seconds of the last epoch's steps; the one before it warms up, as on the other sides."""
-    from trainables.minbert.hardware import claim
-    from trainables.minbert.loop import Loop
-    from trainables.minbert.model import Model
+    from trainables.minbert.training.hardware import claim
+    from trainables.minbert.training.loop import Loop
+    from trainables.minbert.training.trial_model import Model
 
     settings, trial = settings_of(config, data_dir), Trial(Path.cwd(), cpus=cpus)
     hardware = claim(settings.device, settings.precision, trial)
@@ -42,7 +42,7 @@ def epoch(config: Config, data_dir: str | None, cpus: int) -> float:
 
 
 def ray_start() -> None:
-    from orchestrator.cluster import embedded_cluster
+    from orchestrator.cluster.connection import embedded_cluster
 
     with embedded_cluster(Path.cwd()):
         pass

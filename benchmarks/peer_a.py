@@ -14,8 +14,8 @@ from benchmarks import peer_model
 from benchmarks.workload import propose, settings_of
 from trainables.data.tasks import Task
 from trainables.keys import merge
-from trainables.minbert.examples import load_tasks
-from trainables.minbert.settings import Config, Settings
+from trainables.minbert.config.settings import Config, Settings
+from trainables.minbert.features.texts import load_tasks
 
 
 class Watcher(TrainerCallback):
@@ -94,7 +94,7 @@ def _frozen_trial(_: Config, config: Config, data_dir: str | None) -> dict[str, 
 
 def frozen_row_seconds(config: Config, data_dir: str | None, cpus: int) -> dict[str, float]:
     """From one short trial on each core, run together."""
-    from orchestrator.cluster import embedded_cluster
+    from orchestrator.cluster.connection import embedded_cluster
 
     with embedded_cluster(Path.cwd()):
         trial = partial(_frozen_trial, config=config, data_dir=data_dir)
@@ -130,7 +130,7 @@ def finetuning_sweep(spec: Config, data_dir: str | None, cpus: int) -> dict[str,
     from ray.tune.schedulers import ASHAScheduler
     from ray.tune.search.optuna import OptunaSearch
 
-    from orchestrator.cluster import embedded_cluster
+    from orchestrator.cluster.connection import embedded_cluster
 
     space = partial(_suggest, search=spec["search"])
     trial = partial(_finetuning_trial, config=spec["base"], data_dir=data_dir)

@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from trainables.data import metrics
 from trainables.data.tasks import Split, Task
-from trainables.minbert.settings import Settings
+from trainables.minbert.config.settings import Settings
 
 
 def load_encoder(settings: Settings) -> Any:

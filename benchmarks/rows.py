@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 
 from benchmarks import workload
 from benchmarks.bench import ROOT, Bench, gigabytes
-from orchestrator.records import TrialRecord
-from trainables.minbert.examples import load_tasks
+from orchestrator.ledger.records import TrialRecord
+from trainables.minbert.features.texts import load_tasks
 
 Figures = Iterator[tuple[str, object]]
 

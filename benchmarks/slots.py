@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster import without_api_server
-from orchestrator.ledger import Ledger
+from orchestrator.cluster.connection import without_api_server
+from orchestrator.ledger.database import Ledger
 
 NODES, SLOTS_PER_NODE = 4, 8
 

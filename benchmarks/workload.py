@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from trainables import minbert
-from trainables.minbert import pretrained, shards
-from trainables.minbert.settings import Config, Settings, parse
+from trainables.minbert.config import pretrained
+from trainables.minbert.config.settings import Config, Settings, parse
+from trainables.minbert.features import shards
 
 
 def fetch(config: Config, data_dir: str | None) -> Config:
@@ -20,7 +21,7 @@ def settings_of(config: Config, data_dir: str | None) -> Settings:
 
 def pass_flops(config: Config, data_dir: str | None) -> float:
     """The matrix products of one encoder pass over each distinct text, without padding."""
-    from trainables.minbert.tokens import tokenize
+    from trainables.minbert.features.tokens import tokenize
 
     settings = settings_of(config, data_dir)
     shape = pretrained.read_config(settings.model)
@@ -36,7 +37,7 @@ def product_flops(precision: str, cpus: int) -> float:
     """Per second, of a bare product in the shape of bert-base's largest."""
     import torch
 
-    from trainables.minbert.hardware import DTYPES
+    from trainables.minbert.training.hardware import DTYPES
 
     torch.set_num_threads(cpus)
     states, weight = (torch.randn(rows, 768).to(DTYPES[precision]) for rows in (2048, 3072))

@@ -5,7 +5,7 @@ from os import PathLike, environ
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.stopping import SweepError
+from orchestrator.errors import SweepError
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def run_sweep(
     from orchestrator.environment import set_defaults
 
     set_defaults()
-    from orchestrator.launch import Site
-    from orchestrator.resolution import Request, resolve
-    from orchestrator.stopping import Alarm
+    from orchestrator.cluster.launch import Site
+    from orchestrator.errors import Alarm
+    from orchestrator.planning.resolution import Request, resolve
     from orchestrator.sweep import run
 
     alarm = Alarm(time_limit)
@@ -54,7 +54,7 @@ def run_sweep(
 
 def load(sweep_dir: str | PathLike[str], baseline: str | None = None) -> "Tables":
     """The tables of a stored sweep, finished or not. Needs neither torch nor Ray."""
-    from orchestrator.results import read_results
+    from orchestrator.ledger.results import read_results
     from reports.tables import build_tables
 
     return build_tables(read_results(Path(sweep_dir), baseline))

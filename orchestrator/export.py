@@ -6,15 +6,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from orchestrator.folder import weights_folder
-from orchestrator.ledger import Ledger
-from orchestrator.records import Layout, TrialRecord
-from orchestrator.standing import Standing, standings
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import weights_folder
+from orchestrator.ledger.records import Layout, TrialRecord
+from orchestrator.search.study_state import Standing, standings
 from trainables.digests import path_digest
 from trainables.errors import InputError, suggest
 from trainables.exported.writing import Trained, export_models, refuse_to_overwrite
 from trainables.folders import is_whole
-from trainables.minbert.pretrained import model_files
+from trainables.minbert.config.pretrained import model_files
 
 logger = logging.getLogger(__name__)
 

@@ -9,20 +9,20 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import caches
-from orchestrator.changes import refuse_incomparable
+from orchestrator.cli.progress import trials_done
+from orchestrator.cluster.launch import Site, launch
 from orchestrator.environment import set_defaults
-from orchestrator.folder import claim, replace_text
-from orchestrator.launch import Site, launch
-from orchestrator.ledger import Ledger
-from orchestrator.manifest import build_manifest
-from orchestrator.progress import trials_done
-from orchestrator.resolution import Sweep
-from orchestrator.results import read_results
-from orchestrator.standing import standings
-from orchestrator.stopping import Alarm, SweepError, disk_full
-from orchestrator.tracking import Tracker, tracked
-from orchestrator.work import is_disk_full
+from orchestrator.errors import Alarm, SweepError, disk_full
+from orchestrator.execution import cache_size
+from orchestrator.execution.messages import is_disk_full
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import claim, replace_text
+from orchestrator.ledger.results import read_results
+from orchestrator.planning.changes import refuse_incomparable
+from orchestrator.planning.manifest import build_manifest
+from orchestrator.planning.resolution import Sweep
+from orchestrator.search.study_state import standings
+from orchestrator.tracking.mirror import Tracker, tracked
 from reports.results import Results
 from reports.tables import Tables
 from reports.write import write_reports
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 def run(sweep: Sweep, site: Site, alarm: Alarm) -> tuple[Results, Tables]:
     """Raises SweepError if it stops early, once it has reported what there is."""
     set_defaults()
-    caches.size_limit()  # a bad value should stop the sweep now, not after its last trial
+    cache_size.size_limit()  # a bad value should stop the sweep now, not after its last trial
     _refuse_vanishing_folder(sweep.folder)
     try:
         with claim(sweep.folder), Ledger(sweep.folder, create=True) as ledger:
@@ -97,7 +97,7 @@ def _run_missing(sweep: Sweep, ledger: Ledger, site: Site, alarm: Alarm, tracker
     if done < planned:
         used_since = time.time()
         launch(sweep, ledger, site, alarm, tracker)
-        caches.trim(spare_since=used_since)
+        cache_size.trim(spare_since=used_since)
     ledger.set_facts(finished_seeds=sorted({*ledger.fact("finished_seeds", []), layout.seeds}))
 
 

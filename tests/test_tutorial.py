@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from orchestrator.ledger import Ledger
+from orchestrator.ledger.database import Ledger
 
 TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
 TOPICS = {"billing": "I was charged a fee of {} dollars.", "delivery": "Parcel {} has not arrived."}

@@ -11,16 +11,16 @@ import pandas as pd
 import psutil
 import pytest
 
-from orchestrator.driver import Driver
+from orchestrator.cluster.launch import Site
 from orchestrator.environment import set_defaults
-from orchestrator.execution import Execution
-from orchestrator.folder import WORK
-from orchestrator.launch import Site
-from orchestrator.ledger import Ledger
-from orchestrator.resolution import Request, resolve
-from orchestrator.stopping import Alarm, SweepError
-from orchestrator.storage import LocalStorage
-from orchestrator.work import Workshop
+from orchestrator.errors import Alarm, SweepError
+from orchestrator.execution.messages import Workshop
+from orchestrator.execution.storage import LocalStorage
+from orchestrator.execution.trial_run import Execution
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import WORK
+from orchestrator.planning.resolution import Request, resolve
+from orchestrator.search.driver import Driver
 
 set_defaults()
 
@@ -119,7 +119,7 @@ class Project:
     def mlflow_runs(self, uri=None, name="toy"):
         from mlflow import MlflowClient
 
-        from orchestrator.experiment import local_database
+        from orchestrator.tracking.experiment import local_database
 
         client = MlflowClient(uri or local_database(self.folder / "runs"))
         return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
@@ -182,7 +182,7 @@ class Server:
 @pytest.fixture
 def mlflow_server(tmp_path):
     """Not started yet. Its schema is made first, which MLflow could not survive a kill in."""
-    from orchestrator.experiment import local_database
+    from orchestrator.tracking.experiment import local_database
 
     store = ["--backend-store-uri", local_database(tmp_path), "--workers", "1"]
     server = Server([sys.executable, "-m", "mlflow", "server", *store], tmp_path)

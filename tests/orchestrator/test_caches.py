@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from orchestrator import caches
+from orchestrator.execution import cache_size
 from trainables.cache import Cache
 
 
@@ -44,7 +44,7 @@ def test_trimming_removes_the_least_recently_used_and_spares_what_is_in_use(cach
         os.utime(cache.entry("text", key, writing("x" * 1000)), (used, used))
     for limit, kept in [("2e-6", [False, True, True]), ("0", [False, False, True])]:
         monkeypatch.setenv("ORCHESTRATE_CACHE_GB", limit)
-        caches.trim(spare_since=time.time())
+        cache_size.trim(spare_since=time.time())
         assert [cache.has("text", key) for key in range(3)] == kept
 
 

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from orchestrator.cluster import without_api_server
+from orchestrator.cluster.connection import without_api_server
 
 ROOT = Path(__file__).parents[2]
 

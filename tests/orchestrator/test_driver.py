@@ -10,7 +10,7 @@ import pytest
 
 import orchestrator
 from orchestrator import InputError, SweepError
-from orchestrator.folder import claim
+from orchestrator.ledger.folder import claim
 
 LR = {"lr": {"loguniform": [1e-4, 1]}}
 KINDS = {"kind": ["bold", "careful"]}

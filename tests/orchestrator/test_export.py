@@ -13,16 +13,16 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import app
 from orchestrator.export import UNFINISHED, export_sweep
-from orchestrator.folder import weights_folder
-from orchestrator.ledger import Ledger
-from orchestrator.records import TrialRecord
-from orchestrator.resolution import Request, resolve
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import weights_folder
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.resolution import Request, resolve
 from trainables.data.sources import SAMPLE
 from trainables.errors import InputError
 from trainables.exported import Model
 from trainables.folders import seal
 from trainables.minbert import train
-from trainables.minbert.pretrained import model_files
+from trainables.minbert.config.pretrained import model_files
 from trainables.trial import Trial
 
 # "cls" has the best single replicate and the best heldout scores, but "max" the best mean val.

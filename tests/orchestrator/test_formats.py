@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import orchestrator
-from orchestrator.resolution import Request, resolve
+from orchestrator.planning.resolution import Request, resolve
 
 FORMATS = Path(__file__).with_name("formats")
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.judging import chosen_report, is_outranked, rung_reached
-from orchestrator.records import TrialRecord
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.search.pruning import chosen_report, is_outranked, rung_reached
 from orchestrator.spec.model import Objective
 
 GOAL = Objective()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import orchestrator
-from orchestrator.cluster import embedded_cluster
+from orchestrator.cluster.connection import embedded_cluster
 from orchestrator.spec.shipped import shipped_specs
 
 POOLING = "search_spaces/pooling.yaml"

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.placement import Node, Share, choose_share, slots
+from orchestrator.cluster.placement import Node, Share, choose_share, slots
 from orchestrator.spec.model import Spec
 
 GIB = 2**30

@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.records import TrialRecord
-from orchestrator.search import Proposer
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.search.sampler import Proposer
 
 
 @pytest.mark.parametrize(("mode", "sign"), [("max", -1), ("min", 1)])

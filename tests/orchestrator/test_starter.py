@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from orchestrator import starter
-from orchestrator.starter import starter_spec
+from orchestrator.cli import starter
+from orchestrator.cli.starter import starter_spec
 from trainables.data.sources import SAMPLE
 from trainables.errors import InputError
 from trainables.minbert import train_check

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainables.minbert.heads import Target
+    from trainables.minbert.model.heads import Target
 
 USE = """\
 ## Use

@@ -13,11 +13,11 @@ from safetensors import SafetensorError
 from trainables.data.cells import SURROGATE, clean
 from trainables.data.options import MAX_FIELD_CHARACTERS
 from trainables.errors import InputError, suggest
-from trainables.minbert.settings import SETTINGS
+from trainables.minbert.config.settings import SETTINGS
 
 if TYPE_CHECKING:
-    from trainables.minbert.heads import Target
-    from trainables.minbert.saved import SavedModel
+    from trainables.minbert.model.heads import Target
+    from trainables.minbert.model.saved import SavedModel
 
 FORMAT_VERSION = 1
 INDEX = "export.json"
@@ -35,7 +35,7 @@ class Model:
         """`folder` is what `orchestrate export` wrote. `device` is auto, cpu, cuda or mps."""
         SETTINGS["device"].values.check(device, "device")
         folders = _task_folders(Path(folder))
-        from trainables.minbert.saved import load_model
+        from trainables.minbert.model.saved import load_model
 
         with loading(Path(folder)):
             models = {part: load_model(part, part, device) for part in set(folders.values())}

@@ -62,7 +62,7 @@ def _write_all(models: Mapping[str, Trained], draft: Path) -> None:
 
 def _write_one(model: Trained, folder: Path) -> list[str]:
     """Returns the names of its tasks."""
-    from trainables.minbert.saved import load_model
+    from trainables.minbert.model.saved import load_model
 
     with loading(model.weights):
         saved = load_model(model.weights, model.base_model, "cpu")

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trainables.minbert import relevance, settings
-from trainables.minbert.settings import Config, settings_schema
+from trainables.minbert.config import relevance, settings
+from trainables.minbert.config.settings import Config, settings_schema
 from trainables.trial import Trial
 
 __all__ = ["settings_schema", "train"]
 
 
 def train(config: Config, seed: int, trial: Trial) -> Iterator[dict[str, Any]]:
-    from trainables.minbert import training
+    from trainables.minbert.training import stages
 
-    yield from training.run_trial(config, seed, trial)
+    yield from stages.run_trial(config, seed, trial)
 
 
 def train_check(config: Config, folder: Path) -> Config:
@@ -50,27 +50,27 @@ def train_gpu_share(checked: Config) -> float:
 
 
 def train_fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
-    from trainables.minbert import fetching
+    from trainables.minbert.config import fetching
 
     return fetching.fetch(checked, data_dir, sample)
 
 
 def train_jobs(fetched_configs: list[Config]) -> list[dict[str, Any]]:
-    from trainables.minbert import shards
+    from trainables.minbert.features import shards
 
     return shards.jobs(fetched_configs)
 
 
 def train_prepare(job: dict[str, Any], trial: Trial) -> None:
-    from trainables.minbert import encoder_pass
+    from trainables.minbert.features import encoder_pass
 
     encoder_pass.run_job(job, trial)
 
 
 def train_plan(fetched_configs: list[Config], trial: Trial) -> dict[str, Any]:
-    from trainables.minbert import planning
+    from trainables.minbert.training import cost
 
-    return planning.plan(fetched_configs, trial)
+    return cost.plan(fetched_configs, trial)
 
 
 def train_paths() -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import pytest
 from trainables import minbert
 from trainables.cache import Cache
 from trainables.keys import merge, without_nulls
-from trainables.minbert import pretrained
+from trainables.minbert.config import pretrained
 from trainables.trial import Trial
 
 

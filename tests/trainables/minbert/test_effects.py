@@ -3,8 +3,8 @@
 import pytest
 
 from trainables import minbert
-from trainables.minbert.settings import SETTINGS, STAGES
-from trainables.minbert.values import Choice
+from trainables.minbert.config.settings import SETTINGS, STAGES
+from trainables.minbert.config.values import Choice
 
 STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
 TRIPLETS = """anchor,positive,negative

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, BertModel
 
-from trainables.minbert import pretrained
-from trainables.minbert.attention import attend
-from trainables.minbert.batch import PASS_TOKENS, Batch, by_tokens
-from trainables.minbert.dropout import dropout
-from trainables.minbert.encoders import checkpoint_layout, own_encoder
-from trainables.minbert.hardware import Hardware
-from trainables.minbert.pooling import POOLINGS
-from trainables.minbert.readers import Network, TokenReader
-from trainables.minbert.tokens import tokenize
+from trainables.minbert.config import pretrained
+from trainables.minbert.features.readers import Network, TokenReader
+from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.model.attention import attend
+from trainables.minbert.model.batch import PASS_TOKENS, Batch, by_tokens
+from trainables.minbert.model.dropout import dropout
+from trainables.minbert.model.encoders import checkpoint_layout, own_encoder
+from trainables.minbert.model.pooling import POOLINGS
+from trainables.minbert.training.hardware import Hardware
 
 CPU = Hardware("cpu", "fp32")
 PAIRS = [

@@ -13,7 +13,8 @@ import torch
 
 from trainables import minbert
 from trainables.errors import InputError
-from trainables.minbert import bert, fetching, heads, losses, pooling, settings
+from trainables.minbert.config import fetching, settings
+from trainables.minbert.model import bert, heads, losses, pooling
 
 FROZEN = {"frozen": {}}
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from trainables import minbert
-from trainables.minbert import encoder_pass, shards
-from trainables.minbert.examples import distinct
-from trainables.minbert.loop import Loop
-from trainables.minbert.settings import POOLINGS
+from trainables.minbert.config.settings import POOLINGS
+from trainables.minbert.features import encoder_pass, shards
+from trainables.minbert.features.texts import distinct
+from trainables.minbert.training.loop import Loop
 
 STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
 
@@ -89,7 +89,7 @@ def test_a_trial_on_cached_features_loads_neither_transformers_nor_the_encoder(l
     script = """
 import json, pickle, sys
 from trainables import minbert
-from trainables.minbert import encoders
+from trainables.minbert.model import encoders
 print(json.dumps(list(minbert.train(*pickle.load(sys.stdin.buffer)))))
 assert "transformers" not in sys.modules and not encoders._load.cache_info().misses
 """

@@ -1,0 +1,63 @@
+"""The `orchestrate` command."""
+
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from orchestrator.cli import cache, init, models, plan, report, specs, status, sweep, ui
+from orchestrator.environment import set_defaults
+from orchestrator.errors import SweepError
+from trainables.errors import InputError
+
+app = typer.Typer(
+    help="Does this change to my model help, or was it luck?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(init.init)
+app.command()(sweep.sweep)
+app.command()(plan.plan)
+app.command()(report.report)
+app.command()(status.status)
+app.command()(status.log)
+app.command()(ui.ui)
+app.command()(specs.specs)
+app.command()(specs.schema)
+app.command()(cache.cache)
+app.command()(models.export)
+app.command()(models.predict)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from orchestrator.cli.progress import console
+
+        console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "")
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"{'stopped' if isinstance(error, SweepError) else 'error'}: {error}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    set_defaults()
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    for name in ("orchestrator", "reports", "trainables"):
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO)
+        logger.addHandler(_Messages())
+        logger.propagate = False
+    try:
+        app(prog_name="orchestrate")
+    except InputError as error:
+        _fail(error, 2)
+    except SweepError as error:
+        _fail(error, error.status)
+    except OSError as error:
+        _fail(error, 2 if error.filename else 1)

@@ -1,0 +1,80 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import file_options, options
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    sweep_dir: options.SweepDir,
+    to: Annotated[Path, Option(help="A new folder for the model")],
+    arm: Annotated[str | None, Option(help="By default, the arm with the best mean val")] = None,
+    base_model: Annotated[
+        Path | None, Option(help="The pretrained model's folder, if it has moved since the sweep")
+    ] = None,
+    mlflow: Annotated[bool, Option("--mlflow", help="Also log it as an MLflow model")] = False,
+    tracking_uri: Annotated[
+        str | None, Option(envvar="MLFLOW_TRACKING_URI", help="The MLflow server, for --mlflow")
+    ] = None,
+) -> None:
+    """Save a sweep's best model, with its tokenizer, label names and a model card."""
+    from orchestrator.export import export_sweep
+
+    trials = export_sweep(sweep_dir, to, arm, base_model)
+    logger.info("Model: %s", to)
+    if mlflow:
+        from orchestrator.tracking.logged_model import log_model
+
+        print(log_model(sweep_dir, to, trials[0], tracking_uri))
+
+
+def predict(
+    model_dir: Annotated[Path, Argument(help="What `orchestrate export` wrote")],
+    file: Annotated[Path, Argument(help="Rows to score: CSV, TSV, JSON Lines, Parquet, xlsx")],
+    to: Annotated[Path, Option(help="The file to write: .csv, .tsv or .jsonl")],
+    task: Annotated[str | None, Option(help="Needed if the model has several")] = None,
+    text: file_options.Text = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column for each class")
+    ] = False,
+    submission: Annotated[
+        bool, Option("--submission", help="Write the format of CS224N's leaderboard")
+    ] = False,
+    device: Annotated[str, Option(help="auto, cpu, cuda or mps")] = "auto",
+    format: file_options.Format = None,
+    encoding: file_options.Encoding = None,
+    delimiter: file_options.Delimiter = None,
+    quoting: file_options.Quoting = None,
+    header: file_options.Header = None,
+    sheet: file_options.Sheet = None,
+) -> None:
+    """Write each row of a file, in order, with a prediction."""
+    from rich.progress import Progress
+
+    from orchestrator.cli.progress import console
+    from trainables.exported import predict_file
+
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        job = bar.add_task("Predicting", total=None)
+        rows = predict_file(
+            model_dir,
+            file,
+            to,
+            task=task,
+            text=[file_options.column(word) for word in text or []],
+            probabilities=probabilities,
+            submission=submission,
+            device=device,
+            progress=lambda done, total: bar.update(job, completed=done, total=total),
+            format=format,
+            encoding=encoding,
+            delimiter=delimiter,
+            quoting=quoting,
+            header=file_options.header(header),
+            sheet=sheet,
+        )
+    logger.info("Wrote %s rows to %s.", f"{rows:,}", to)

@@ -1,0 +1,74 @@
+from typing import TYPE_CHECKING
+
+from orchestrator.cli import options
+from orchestrator.spec.durations import format_duration
+
+if TYPE_CHECKING:
+    from orchestrator.ledger.records import Layout
+    from orchestrator.planning.cost import Estimate
+
+
+def plan(
+    spec: options.Spec,
+    out: options.Out = options.RUNS,
+    name: options.Name = None,
+    data_dir: options.DataDir = None,
+    sample: options.Sample = False,
+    quick: options.Quick = False,
+    overrides: options.Overrides = None,
+) -> None:
+    """Check a spec and its data, and show the arms, trials, time and disk. Starts no cluster."""
+    from orchestrator.planning.resolution import Request, resolve
+
+    sweep = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
+
+    from orchestrator.cli.progress import trials_done
+    from orchestrator.planning.cost import estimate, stored_standings
+
+    studies = stored_standings(sweep)
+    done, planned = trials_done(studies)
+    print(f"Sweep {sweep.folder}", *sweep.layout.notices, sep="\n")
+    _print_arms(sweep.layout)
+    print(f"\nTrials: {planned}" + (f", of which {done} are done" if done else ""), flush=True)
+    if expected := estimate(sweep, studies):
+        _print_estimate(expected)
+    else:
+        print("Time and disk: unknown, as the trainable has no plan hook.")
+
+
+def _print_arms(layout: "Layout") -> None:
+    from orchestrator.spec.arms import value_name
+
+    every = [study.settings for arm in layout.arms for study in arm.studies]
+    same = {k: v for k, v in every[0].items() if all(each.get(k, ...) == v for each in every)}
+    if same:
+        print("\nIn every arm:")
+    for key, value in same.items():
+        print(f"  {key}: {value_name(value)}")
+    print("\nArms:")
+    for arm in layout.arms:
+        for study in arm.studies:
+            part = f" [{study.part}]" if study.part else ""
+            role = " (baseline)" if arm.name == layout.baseline else ""
+            print(f"  {arm.name}{part}{role}: {study.budget} search trials, {layout.seeds} seeds")
+            for key in (key for key in study.settings if key not in same):
+                print(f"    {key}: {value_name(study.settings[key])}")
+            for key, searched in study.space.items():
+                [(kind, values)] = searched.items()
+                print(f"    {key}: searched, {kind} [{', '.join(map(value_name, values))}]")
+
+
+def _print_estimate(expected: "Estimate") -> None:
+    from rich.filesize import decimal
+
+    if expected.data:
+        print("\nData:")
+    for row in expected.data:
+        print(f"  {row['task']}, {row['split']}: {row['rows']:,} rows; {row['labels']}")
+    if expected.shared:
+        print("\nShared by the trials:", *expected.shared, sep="\n  ")
+    least, most = map(format_duration, expected.seconds)
+    time = f"about {most}" if least == most else f"{least} to {most}, depending on pruning"
+    print(f"\nTime: {time} ({expected.slots} at once on this machine, each with {expected.share})")
+    cache, folder = decimal(expected.cache_bytes), decimal(expected.folder_bytes)
+    print(f"Disk: {cache} more in the cache, and up to {folder} of weights and checkpoints")

@@ -1,0 +1,117 @@
+"""How far a sweep has got: live on a terminal, and as occasional lines in a log."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.search.study_state import Standing
+from orchestrator.spec.durations import format_duration
+
+REFRESH_SECONDS = 0.5
+LOG_SECONDS = 20.0
+MOST_LIVE_ROWS = 16
+
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+
+def trials_done(studies: Collection[Standing]) -> tuple[int, int]:
+    return sum(len(each.finished()) for each in studies), sum(each.planned() for each in studies)
+
+
+def seconds_left(studies: Collection[Standing], slots: int) -> float | None:
+    """Each missing trial is taken to cost the mean of its kind: search trials are often pruned."""
+    trials = [trial for study in studies for trial in study.finished()]
+    if not trials:
+        return None
+    any_trial = statistics.fmean(trial.seconds for trial in trials)
+    whole = [trial.seconds for trial in trials if trial.state == "complete"] or [any_trial]
+    total = 0.0
+    for study in studies:
+        searched = [trial.seconds for trial in study.search if trial.finished]
+        searches = study.study.budget - len(searched)
+        total += searches * statistics.fmean(searched or [any_trial])
+        total += (study.planned() - len(study.finished()) - searches) * statistics.fmean(whole)
+    return total / max(slots, 1)
+
+
+def best_so_far(study: Standing) -> str:
+    leader = study.leader or study.best_replicate
+    return f"{leader.objective:.4g}" if leader else "-"
+
+
+def standings_table(studies: Collection[Standing], metric: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("arm", overflow="fold")
+    for heading in ("search", "replicates", f"best val/{metric}"):
+        table.add_column(Text(heading), justify="right")
+    table.add_column("")
+    for study in studies:
+        finished = study.finished()
+        phases, states = Counter(t.phase for t in finished), Counter(t.state for t in finished)
+        table.add_row(
+            Text(study.name),
+            f"{phases['search']}/{study.study.budget}",
+            f"{phases['replicate']}/{study.seeds}",
+            best_so_far(study),
+            ", ".join(f"{count} {state}" for state, count in states.items() if state != "complete"),
+        )
+    return table
+
+
+class Display:
+    def __init__(self, studies: Collection[Standing], metric: str) -> None:
+        self.studies, self.metric = studies, metric
+        self.live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self.started = time.monotonic()
+        self.due, self.last_line = 0.0, ""
+        self.announced: set[str] = set()
+
+    def __enter__(self) -> "Display":
+        if console.is_terminal:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.live.stop()
+
+    def announce(self, notes: dict[str, str]) -> None:
+        """Say once what the trials run on."""
+        if new := [key for key in ("device", "precision") if key in notes.keys() - self.announced]:
+            self.announced.update(new)
+            console.print(", ".join(f"{key}: {notes[key]}" for key in new))
+
+    def update(self, prepared: float | None, slots: int) -> None:
+        """`prepared` is the fraction of the shared work that is done, or None once all is."""
+        if time.monotonic() < self.due:
+            return
+        self.due = time.monotonic() + (REFRESH_SECONDS if console.is_terminal else LOG_SECONDS)
+        if prepared is None:
+            done, planned = trials_done(self.studies)
+            fraction, label = done / max(planned, 1), f"Trials {done}/{planned}"
+            left = seconds_left(self.studies, slots)
+        else:
+            fraction, label = prepared, f"Preparing shared work {prepared:.0%}"
+            left = (time.monotonic() - self.started) * (1 / prepared - 1) if prepared else None
+        remaining = "" if left is None else f"about {format_duration(left)} left"
+        if console.is_terminal:
+            self.live.update(self._screen(label, fraction, remaining), refresh=True)
+        elif label != self.last_line:
+            shown = list(self.studies)[:MOST_LIVE_ROWS] if prepared is None else []
+            best = "; ".join(f"{study.name} {best_so_far(study)}" for study in shown)
+            console.print(", ".join(filter(None, [label, remaining, best and f"best: {best}"])))
+            self.last_line = label
+
+    def _screen(self, label: str, fraction: float, remaining: str) -> RenderableType:
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(label, ProgressBar(total=1, completed=fraction, width=30), remaining)
+        shown = list(self.studies)[:MOST_LIVE_ROWS]
+        more = len(self.studies) - len(shown)
+        rest = [Text(f"and {more} more: see orchestrate status")] if more else []
+        return Group(bar, standings_table(shown, self.metric), *rest)

@@ -1,0 +1,56 @@
+import logging
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.cli import options
+from orchestrator.cli.report import print_table
+from orchestrator.errors import Alarm
+from orchestrator.spec.durations import parse_duration
+
+logger = logging.getLogger(__name__)
+
+
+def sweep(
+    spec: options.Spec,
+    out: options.Out = options.RUNS,
+    name: options.Name = None,
+    data_dir: options.DataDir = None,
+    sample: options.Sample = False,
+    quick: options.Quick = False,
+    overrides: options.Overrides = None,
+    address: Annotated[
+        str | None, Option(envvar="RAY_ADDRESS", help="An existing Ray cluster: host:port or auto")
+    ] = None,
+    storage: Annotated[str | None, Option(help="A path or S3 URI that all nodes reach")] = None,
+    time_limit: Annotated[
+        str | None, Option(help="Stop with status 75 after this long: 90s, 45m, 1h30m")
+    ] = None,
+    tracking_uri: Annotated[
+        str | None, Option(envvar="MLFLOW_TRACKING_URI", help="An MLflow server")
+    ] = None,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed trials again")] = False,
+) -> None:
+    """Run a sweep. Run again, it resumes, and adds only the trials that are missing."""
+    from orchestrator.planning.resolution import Request, resolve
+
+    alarm = Alarm(None if time_limit is None else parse_duration(time_limit))
+    resolved = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
+
+    from orchestrator.cluster.launch import Site
+    from orchestrator.sweep import run
+
+    results, tables = run(resolved, Site(address, storage, tracking_uri, retry_failed), alarm)
+    print_table(results, tables)
+    logger.info("Report: %s", resolved.folder / "report.md")
+    lacking = False
+    for arm in results.arms:
+        for study in arm.studies:
+            if not any(trial.state == "complete" for trial in study.replicates):
+                lacking, last = True, [*study.search, *study.replicates][-1]
+                logger.error(
+                    'The arm "%s" has no result. Trial %s %s: %s\nSee: orchestrate log %s %s',
+                    *(arm.name, last.id, last.state, last.error, resolved.folder, last.id),
+                )
+    raise typer.Exit(int(lacking))

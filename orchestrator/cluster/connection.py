@@ -1,0 +1,123 @@
+"""Start an embedded Ray cluster on loopback, or join an existing one."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from orchestrator.environment import set_defaults
+from trainables.digests import digest
+from trainables.errors import InputError
+
+MAX_TEMP_PATH = 43  # Ray puts Unix sockets below its temporary folder
+OBJECT_STORE_BYTES = 500_000_000  # only reports and predictions pass through it
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+
+
+@contextlib.contextmanager
+def without_api_server() -> Iterator[None]:
+    """Ray's API server asks cloud metadata addresses where it runs, even with usage statistics
+    and the dashboard off. Tune does not need that server, so it is never started."""
+    from ray._private.node import Node
+
+    with mock.patch.object(Node, "start_api_server"):
+        yield
+
+
+@contextlib.contextmanager
+def embedded_cluster(owner: Path) -> Iterator[Path]:
+    """Yields a temporary folder. `owner` names it, so the next run clears a killed one."""
+    set_defaults()
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on Linux too
+    os.environ.setdefault("RAY_AUTH_MODE", "token")  # or any local user could run code in it
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+    from ray._private import ray_constants
+
+    if ray.is_initialized():
+        raise InputError(
+            'Ray is running in this process. Call ray.shutdown(), or pass address="auto".'
+        )
+    # Ray read the variable on import, which in a notebook may have been long ago.
+    ray_constants.ENABLE_RAY_CLUSTER = os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
+    with _temporary_folder(owner) as folder:
+        try:
+            with without_api_server(), contextlib.redirect_stdout(sys.stderr):
+                ray.init(
+                    address="local",
+                    num_cpus=usable_cores(),
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    _temp_dir=str(folder),
+                    **_QUIET,
+                )
+            yield folder
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def existing_cluster(address: str, owner: Path) -> Iterator[Path]:
+    set_defaults()
+    import ray
+
+    if address.startswith(("ray://", "http")) or address == "local":
+        raise InputError(
+            f"--address {address}: give the head's host:port or auto, on one of the cluster's "
+            "nodes. From elsewhere, use ray job submit."
+        )
+    joined = not ray.is_initialized()
+    packages = [str(Path(__file__).parents[2] / name) for name in ("orchestrator", "trainables")]
+    passed_on = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with _temporary_folder(owner) as folder:
+        try:
+            if joined:
+                _connect(address, {"py_modules": packages, "env_vars": passed_on})
+            yield folder
+        finally:
+            if joined:
+                ray.shutdown()
+
+
+def _connect(address: str, runtime_env: dict[str, Any]) -> None:
+    import ray
+
+    host, _, port = address.rpartition(":")
+    try:
+        if port.isdigit():  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address=address, runtime_env=runtime_env, **_QUIET)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"--address {address}: cannot join a Ray cluster: {error}") from error
+
+
+def usable_cores() -> int:
+    """Ray heeds a container's limit, but not the affinity that Slurm and taskset set."""
+    from ray._private.utils import get_num_cpus
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+    return min(allowed, get_num_cpus())
+
+
+@contextlib.contextmanager
+def _temporary_folder(owner: Path) -> Iterator[Path]:
+    name = f"beaker-{digest(str(owner.resolve()))[:12]}"
+    folder = Path(tempfile.gettempdir(), name)
+    if len(bytes(folder)) > MAX_TEMP_PATH:
+        folder = Path("/tmp", name)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

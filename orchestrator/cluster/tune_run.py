@@ -1,0 +1,179 @@
+"""One Ray Tune run serves every arm and phase. Its searcher, scheduler and callback only relay:
+the driver takes each decision, from the ledger."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.cluster.worker import Worker
+from orchestrator.execution.messages import Step, Work
+from orchestrator.search.driver import Driver
+
+
+class _Relay:
+    def __init__(
+        self,
+        driver: Driver,
+        limit: Callable[[], int],
+        tick: Callable[[], None],
+        trial_seconds: float | None,
+    ) -> None:
+        self.driver, self.limit, self.tick = driver, limit, tick
+        self.trial_seconds = trial_seconds or float("inf")
+        self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
+        self.running: dict[str, tuple[Trial, float]] = {}
+        self.error: BaseException | None = None
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would wrap or swallow an error, so it is held until the end of Tune's step."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+    def suggest(self, tune_id: str) -> dict[str, Work] | str | None:
+        with self.guarded():
+            has_room = not self.error and len(self.work) < self.limit()
+            if has_room and (work := self.driver.next_work()):
+                self.work[tune_id] = work
+                return {"work": work}
+        return None if self.work else Searcher.FINISHED
+
+    def on_step(self, tune_id: str, step: Step) -> bool:
+        goes_on = False
+        with self.guarded():
+            if tune_id in self.work and not self.error:
+                goes_on = self.driver.on_step(self.work[tune_id], step)
+        step.predictions, step.log = {}, b""  # Tune keeps each trial's last result for good
+        if not goes_on:
+            self._forget(tune_id)
+        return goes_on
+
+    def on_lost(self, tune_id: str, reason: str, *, retry: bool = True) -> None:
+        with self.guarded():
+            self.tick()  # a signal to the whole process group is no fault of the trial
+            if work := self._forget(tune_id):
+                self.driver.on_lost(work, reason, retry=retry)
+
+    def on_tick(self) -> None:
+        with self.guarded():
+            self.tick()
+        for tune_id, (trial, since) in list(self.running.items()):
+            overdue = time.monotonic() - since > self.trial_seconds
+            if overdue and self.work[tune_id].phase != "prepare":
+                reason = f"it ran past trial_time_limit ({self.trial_seconds:g} s)"
+                self.on_lost(tune_id, reason, retry=False)
+                _kill(trial)
+        if self.error:
+            for trial, _ in self.running.values():
+                _kill(trial)  # or Tune would wait for the trial's next report
+            raise self.error
+
+    def _forget(self, tune_id: str) -> Work | None:
+        self.running.pop(tune_id, None)
+        return self.work.pop(tune_id, None)
+
+
+class _Relaying:
+    def __init__(self, relay: _Relay) -> None:
+        super().__init__()
+        self.relay = relay
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune's own snapshots are never restored, and the ledger cannot be pickled."""
+        return {}
+
+
+class _Searcher(_Relaying, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        return self.relay.suggest(trial_id)
+
+    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+        """The scheduler has told the driver already."""
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class _Scheduler(_Relaying, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        goes_on = self.relay.on_step(trial.trial_id, result["step"])
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials by itself. The inherited choice scans all past trials."""
+
+
+class _Callback(_Relaying, tune.Callback):
+    def on_trial_start(self, trial: Trial, **_: Any) -> None:
+        if trial.trial_id in self.relay.work:
+            self.relay.running[trial.trial_id] = trial, time.monotonic()
+
+    def on_trial_error(self, trial: Trial, **_: Any) -> None:
+        self.relay.on_lost(trial.trial_id, _cause(trial))
+
+    def on_step_end(self, **_: Any) -> None:
+        self.relay.on_tick()
+
+
+def _kill(trial: Trial) -> None:
+    if actor := trial.temporary_state.ray_actor:
+        ray.kill(actor)
+
+
+def _cause(trial: Trial) -> str:
+    error = trial.get_pickled_error() or trial.get_error()
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return f"{type(error.cause).__name__}: {error.cause}"
+    return (
+        "its worker died, or its node was lost. If memory ran out, "
+        "lower the batch size or max_concurrent."
+    )
+
+
+def run_trials(
+    driver: Driver,
+    resources: dict[str, float],
+    limit: Callable[[], int],
+    tick: Callable[[], None],
+    trial_seconds: float | None,
+    temporary: Path,
+) -> None:
+    """Returns when the driver has no work left. `tick` is called often, and stops the run by
+    raising."""
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    relay = _Relay(driver, limit, tick, trial_seconds)
+    tuner = tune.Tuner(
+        tune.with_resources(Worker, tune.PlacementGroupFactory([resources])),
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(relay),
+            scheduler=_Scheduler(relay),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="sweep",
+            storage_path=str(temporary / "tune"),
+            callbacks=[_Callback(relay)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    )
+    try:
+        tuner.fit()
+    except Exception:
+        if not relay.error:
+            raise
+    if relay.error:
+        raise relay.error

@@ -1,1 +1,0 @@
-"""The commands. Each imports what it needs as it runs, so that --help is instant."""

@@ -1,0 +1,1 @@
+"""Running one trial, and moving its inputs, checkpoints and weights."""

@@ -1,0 +1,92 @@
+"""Inputs and shared work travel through storage, and reach each node's cache once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.execution.storage import SharedStorage
+from orchestrator.planning.inputs import map_paths, paths_in
+from trainables.cache import Cache
+from trainables.digests import digest
+from trainables.folders import file_sizes
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """Stands for a `Path` on its way to a worker."""
+
+    parcel: str
+    name: str  # within the parcel; empty for the whole
+
+
+class Shipper:
+    """The driver's end. Files that share a folder go in one parcel, and so still do."""
+
+    def __init__(self, storage: SharedStorage) -> None:
+        self.storage = storage
+        self.sent: set[str] = set()
+
+    def send(self, files: dict[str, Path]) -> str:
+        parcel = digest(files)
+        if parcel not in self.sent and not self.storage.has(f"inputs/{parcel}"):
+            self.storage.put(f"inputs/{parcel}", files)
+        self.sent.add(parcel)
+        return parcel
+
+    def ship(self, config: Any) -> Any:
+        shipped = {}
+        siblings: dict[Path, dict[str, Path]] = defaultdict(dict)
+        for path in paths_in(config):
+            if path.is_dir():
+                shipped[path] = Shipped(self.send({n: path / n for n in file_sizes(path)}), "")
+            else:
+                siblings[path.parent][path.name] = path
+        for files in siblings.values():
+            parcel = self.send(files)
+            shipped |= {path: Shipped(parcel, name) for name, path in files.items()}
+        return map_paths(config, shipped.__getitem__)
+
+
+def receive(value: Any, storage: SharedStorage) -> Any:
+    """The worker's end: each `Shipped` becomes a path in this node's cache."""
+    if isinstance(value, dict):
+        return {key: receive(item, storage) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(receive(item, storage) for item in value)
+    if not isinstance(value, Shipped):
+        return value
+
+    def download(draft: Path) -> None:
+        if not storage.fetch(f"inputs/{value.parcel}", draft):
+            raise OSError(f"the input {value.parcel} is missing from --storage")
+
+    return Cache().entry("input", value.parcel, download) / value.name
+
+
+class ClusterCache(Cache):
+    """A node's cache that takes an entry from storage if any node has made it."""
+
+    def __init__(self, storage: SharedStorage) -> None:
+        super().__init__()
+        self.storage = storage
+
+    def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
+        name = f"shared/{self._folder(kind, key).name}"
+
+        def fetch_or_build(draft: Path) -> None:
+            if not self.storage.fetch(name, draft):
+                build(draft)
+
+        folder = super().entry(kind, key, fetch_or_build)
+        if (self.storage.uri, name) not in _published and not self.storage.has(name):
+            self.storage.publish(name, folder)
+        _published.add((self.storage.uri, name))
+        return folder
+
+    def has(self, kind: str, key: object) -> bool:
+        return super().has(kind, key) or self.storage.has(f"shared/{self._folder(kind, key).name}")
+
+
+_published: set[tuple[str, str]] = set()

@@ -1,0 +1,69 @@
+"""A sweep's folder: its lock, and the files that the driver keeps beside the ledger."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from orchestrator.ledger import database
+from trainables.errors import InputError
+
+LOCK = ".lock"
+WORK = ".work"  # checkpoints and scratch space of unfinished trials
+WEIGHTS = "weights"
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Be the sweep's only driver. The system frees the lock however this process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}. Try another --out.") from error
+    if not (folder / database.FILE).exists() and {f.name for f in folder.iterdir()} - {LOCK}:
+        raise InputError(f"{folder} holds other files than a sweep's. Choose another --name.")
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=1)  # `status` takes it for a moment
+    except Timeout:
+        message = f"{folder} is being run by another process. Wait for it, or use another --name."
+        raise InputError(message) from None
+    try:
+        shutil.rmtree(folder / WORK / "scratch", ignore_errors=True)
+        yield
+    finally:
+        shutil.rmtree(folder / WORK / "scratch", ignore_errors=True)
+        lock.release()
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # a folder that cannot be written has no driver
+        return False
+
+
+def weights_folder(folder: Path, trial_id: int) -> Path:
+    return folder / WEIGHTS / str(trial_id)
+
+
+def log_file(folder: Path, trial_id: int) -> Path:
+    return folder / "logs" / f"{trial_id}.log"
+
+
+def append_log(folder: Path, trial_id: int, text: bytes) -> None:
+    if text:
+        log_file(folder, trial_id).parent.mkdir(exist_ok=True)
+        with log_file(folder, trial_id).open("ab") as log:
+            log.write(text)
+
+
+def replace_text(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.draft")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(file)

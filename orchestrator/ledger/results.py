@@ -1,0 +1,116 @@
+"""Read a sweep's results from its ledger, in the form that reports are made from."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.records import ArmLayout, StudyLayout, TrialRecord
+from orchestrator.search.study_state import Standing, standings
+from reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from trainables.errors import InputError, suggest
+
+
+def read_results(folder: Path, baseline: str | None = None) -> Results:
+    with Ledger(folder) as ledger, ledger.snapshot():
+        layout = ledger.layout()
+        names = [arm.name for arm in layout.arms]
+        if baseline is not None and baseline not in names:
+            raise InputError(f'the baseline "{baseline}" is no arm. {suggest(baseline, names)}')
+        by_study = standings(layout, ledger.trials())
+        convert = functools.partial(_trial, ledger, _predictions(ledger))
+        link, manifest = ledger.fact("mlflow_link"), ledger.fact("manifest")
+        commit = {"git commit": manifest["git_commit"]} if manifest["git_commit"] else {}
+        return Results(
+            name=layout.name,
+            arms=[
+                Arm(
+                    arm.name,
+                    arm.ablated,
+                    arm.settings,
+                    [_study(study, by_study[study.id], convert) for study in arm.studies],
+                    _runs_url(link, arm, by_study),
+                )
+                for arm in layout.arms
+            ],
+            baseline=baseline or layout.baseline,
+            metric=layout.objective.metric,
+            mode=layout.objective.mode,
+            earlier_seeds=[n for n in ledger.fact("finished_seeds", []) if n < layout.seeds],
+            versions=manifest["packages"] | commit,
+            hardware=manifest["hardware"],
+            wall_seconds=ledger.fact("wall_seconds", 0.0),
+            shared_seconds=ledger.fact("shared_seconds", 0.0),
+            **layout.model_dump(
+                include={"seeds", "design", "sampler", "pruner", "notices", "references", "command"}
+            ),
+        )
+
+
+def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, Standing]) -> str:
+    tagged = by_study[arm.studies[0].id].arm.name
+    # MLflow's filters cannot quote every name, but they can always quote a study's id.
+    by_name = len(arm.studies) > 1 and "'" not in tagged
+    wanted = f"tags.arm = '{tagged}'" if by_name else f"tags.study = '{arm.studies[0].id}'"
+    return f"{link}&searchFilter={quote(wanted, safe='')}" if link else ""
+
+
+def _study(
+    study: StudyLayout, standing: Standing, convert: Callable[[TrialRecord], TrialResult]
+) -> Study:
+    current = {trial.id for trial in standing.finished()}
+    superseded = [trial for trial in standing.trials if trial.finished and trial.id not in current]
+    leader = standing.leader
+    return Study(
+        id=study.id,
+        part=study.part,
+        space=study.space,
+        budget=study.budget,
+        winner=None if standing.winner_id is None else leader.params if leader else {},
+        search=[convert(trial) for trial in standing.search if trial.finished],
+        replicates=[convert(trial) for trial in standing.replicates if trial.finished],
+        superseded=[convert(trial) for trial in superseded],
+    )
+
+
+def _trial(
+    ledger: Ledger, predictions: dict[int, dict[str, Predictions]], trial: TrialRecord
+) -> TrialResult:
+    return TrialResult(
+        id=str(trial.id),
+        phase=trial.phase,
+        number=trial.number,
+        seed=trial.seed,
+        state=trial.state,
+        objective=trial.objective,
+        seconds=trial.seconds,
+        error=trial.error,
+        params=trial.params,
+        metrics=trial.metrics,
+        curve=[{"stage": ""} | report for _, report in ledger.reports(trial.id)],
+        predictions=predictions.get(trial.id, {}),
+        notes=trial.notes,
+    )
+
+
+def _predictions(ledger: Ledger) -> dict[int, dict[str, Predictions]]:
+    @functools.cache
+    def examples(digest: str) -> Examples:
+        stored = ledger.examples(digest)
+        labels, groups = (
+            None if stored[k] is None else np.array(stored[k]) for k in ("labels", "groups")
+        )
+        return Examples(
+            digest, stored["scorer"], labels, stored["texts"], stored["classes"], groups
+        )
+
+    by_trial: dict[int, dict[str, Predictions]] = defaultdict(dict)
+    for trial_id, metric, digest, own in ledger.predictions():
+        by_trial[trial_id][metric] = Predictions(
+            examples(digest), np.array(own["values"]), own["facts"]
+        )
+    return by_trial

@@ -1,0 +1,100 @@
+"""The time and disk that a sweep's missing trials will take on this machine."""
+
+import heapq
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orchestrator.cluster.connection import usable_cores
+from orchestrator.cluster.launch import gpu_wish
+from orchestrator.cluster.placement import Node, Share, choose_share, slots
+from orchestrator.ledger import database
+from orchestrator.planning.changes import refuse_incomparable
+from orchestrator.planning.resolution import Sweep
+from orchestrator.search.study_state import Standing, standings
+from trainables.interface import RUNGS
+from trainables.trial import Trial
+
+# Starting Ray and its workers, and writing the report; then the driver's part in each trial.
+FIXED_SECONDS = 16.0
+SECONDS_PER_TRIAL = 0.15
+
+
+@dataclass(frozen=True)
+class Estimate:
+    share: Share
+    slots: int
+    seconds: tuple[float, float]  # with the most pruning that is likely, and with none
+    cache_bytes: int
+    folder_bytes: int
+    shared: Sequence[str]
+    data: Sequence[dict[str, Any]]
+
+
+def stored_standings(sweep: Sweep) -> list[Standing]:
+    if not (sweep.folder / database.FILE).exists():
+        return list(standings(sweep.layout, []).values())
+    with database.Ledger(sweep.folder) as stored:
+        refuse_incomparable(sweep, stored)
+        return list(standings(sweep.layout, stored.trials()).values())
+
+
+def estimate(sweep: Sweep, studies: Sequence[Standing]) -> Estimate | None:
+    """None if the trainable has no plan hook."""
+    spec, hook = sweep.loaded.spec, sweep.loaded.trainable.hook("plan")
+    if hook is None:
+        return None
+    searches = [each.study.budget - sum(t.finished for t in each.search) for each in studies]
+    missing = [each.planned() - len(each.finished()) for each in studies]
+    machine = [Node(usable_cores(), _gpus(), psutil.virtual_memory().available * 0.7)]
+    share = choose_share(spec, machine, gpu_wish(sweep), sum(missing))
+    at_once = max(1, min(slots(share, machine), spec.max_concurrent or sum(missing)))
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = Trial(Path(scratch), "search", spec.objective.metric, cpus=share.threads)
+        timed = hook([sweep.probes[each.study.id][0] for each in studies], trial)
+
+    def seconds(pruning: bool) -> float:
+        durations = []
+        for index, (search, total) in enumerate(zip(searches, missing, strict=True)):
+            fraction = _pruned_fraction(search) if pruning else 1.0
+            durations += [timed["trial_seconds"][index] * fraction] * search
+            durations += [timed["replicate_seconds"][index]] * (total - search)
+        busy = _makespan([each + SECONDS_PER_TRIAL for each in durations], at_once)
+        return FIXED_SECONDS + timed["shared_seconds"] / at_once + busy if durations else 0.0
+
+    return Estimate(
+        share,
+        at_once,
+        (seconds(pruning=spec.pruner == "asha"), seconds(pruning=False)),
+        timed["shared_bytes"],
+        sum(timed["weights_bytes"]) + at_once * max(timed["checkpoint_bytes"]),
+        timed["shared"],
+        timed["data"],
+    )
+
+
+def _pruned_fraction(trials: int) -> float:
+    """The share of the work that is left if each rung stops half of those that reach it. The
+    first two at a rung always pass."""
+    alive, work, start = float(trials), 0.0, 0.0
+    for rung in (*RUNGS, 1.0):
+        work += alive * (rung - start)
+        alive, start = min(alive, 1 + alive / 2), rung
+    return work / trials if trials else 1.0
+
+
+def _makespan(durations: Sequence[float], workers: int) -> float:
+    ends = [0.0] * workers
+    for duration in durations:
+        heapq.heapreplace(ends, ends[0] + duration)
+    return max(ends)
+
+
+def _gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()

@@ -1,0 +1,1 @@
+"""What runs next: sampling, pruning and replicates. Nothing here knows of Ray."""

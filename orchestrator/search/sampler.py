@@ -1,0 +1,143 @@
+"""Optuna proposes a study's next settings. Its state is rebuilt from the ledger's trials."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna import distributions, samplers
+from optuna.study import StudyDirection
+from optuna.trial import TrialState, create_trial
+
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.search.seeds import derive_seed
+from orchestrator.spec.model import Spec
+from orchestrator.spec.ranges import Range, Space, space_size
+from trainables.keys import Config
+
+MIN_RANDOM_TRIALS = 4  # TPE's default of 10 would be nearly all of a usual budget
+# Each proposal refits TPE, so it sees only so much of a long search. It imitates the best tenth
+# of what it sees, and at most 25 trials: with a smaller sample it would search less well.
+BEST_TRIALS, SAMPLED_TRIALS, THINNING_INTERVAL = 25, 250, 50
+
+
+class Proposer:
+    """A proposal depends on the trial's number and on the finished trials, and on nothing else.
+    So a resumed sweep proposes what an uninterrupted one would have."""
+
+    def __init__(self, spec: Spec, space: Space) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.spec, self.space = spec, space
+        self.distributions = {key: _distribution(searched) for key, searched in space.items()}
+        self.startup = max(MIN_RANDOM_TRIALS, len(space) + 1)
+        self.grid: list[Config] = []
+        self._new_study([])
+
+    def _new_study(self, older: Sequence[TrialRecord]) -> None:
+        """Of the `older` trials, it will be told only the best and an even sample."""
+        is_max = self.spec.objective.mode == "max"
+        direction = StudyDirection.MAXIMIZE if is_max else StudyDirection.MINIMIZE
+        self.study = optuna.create_study(direction=direction, sampler=samplers.RandomSampler())
+        complete = [trial for trial in older if trial.state == "complete"]
+        best = sorted(complete, key=lambda trial: trial.objective or 0.0, reverse=is_max)
+        sample = np.linspace(0, len(older) - 1, min(len(older), SAMPLED_TRIALS), dtype=int)
+        kept = [*best[:BEST_TRIALS], *(older[index] for index in sample)]
+        self.settled = {trial.id for trial in older} - {trial.id for trial in kept}
+        self.thinned = len(older)
+
+    def propose(self, number: int, trials: Sequence[TrialRecord]) -> Config:
+        if self.spec.sampler == "grid":
+            return self._values(self._grid_point(number))
+        finite = space_size(self.space) < float("inf")
+        tried = {json.dumps(trial.params) for trial in trials} if finite else set()
+        informed = sum(trial.finished for trial in trials) >= self.startup
+        points = (self._random_point(number, attempt) for attempt in itertools.count())
+        first = [self._tpe_point(number, trials)] if self.spec.sampler == "tpe" and informed else []
+        proposals = map(self._values, itertools.chain(first, points))
+        return next(params for params in proposals if json.dumps(params) not in tried)
+
+    def _random_point(self, number: int, attempt: int) -> Config:
+        """Each key has its own stream, so arms with different keys agree on those they share."""
+        blank = create_trial(state=TrialState.RUNNING)
+        return {
+            key: samplers.RandomSampler(
+                derive_seed(self.spec.seed, "sampler", number, key, attempt)
+            ).sample_independent(self.study, blank, key, self._stratum(key, number))
+            for key in self.space
+        }
+
+    def _stratum(self, key: str, number: int) -> distributions.BaseDistribution:
+        """TPE's first trials each take a slice of their own of every real range. Drawn freely,
+        so few would often all miss the good region."""
+        whole = self.distributions[key]
+        if self.spec.sampler != "tpe" or not isinstance(whole, distributions.FloatDistribution):
+            return whole
+        lap, turn = divmod(number, self.startup)
+        order = np.random.RandomState(derive_seed(self.spec.seed, "strata", key, lap))
+        index = order.permutation(self.startup)[turn]
+        edges = (np.geomspace if whole.log else np.linspace)(
+            whole.low, whole.high, self.startup + 1
+        )
+        return distributions.FloatDistribution(edges[index], edges[index + 1], log=whole.log)
+
+    def _grid_point(self, number: int) -> Config:
+        if not self.grid:
+            axes = {key: _axis(searched) for key, searched in self.space.items()}
+            seed = derive_seed(self.spec.seed, "sampler")
+            self.study.sampler = samplers.GridSampler(axes, seed=seed)
+        while len(self.grid) <= number:
+            self.grid.append(self.study.ask(self.distributions).params)
+        return self.grid[number]
+
+    def _tpe_point(self, number: int, trials: Sequence[TrialRecord]) -> Config:
+        finished = sorted((t for t in trials if t.finished), key=lambda trial: trial.number)
+        if (older := len(finished) - len(finished) % THINNING_INTERVAL) != self.thinned:
+            self._new_study(finished[:older])
+        for trial in finished:
+            if trial.id not in self.settled:
+                self.settled.add(trial.id)
+                self.study.add_trial(self._frozen(trial))
+        seed = derive_seed(self.spec.seed, "sampler", number)
+        self.study.sampler = samplers.TPESampler(n_startup_trials=0, seed=seed, constant_liar=False)
+        asked = self.study.ask(self.distributions)
+        self.study.tell(asked, state=TrialState.FAIL)  # TPE ignores it; the real one is added later
+        return asked.params
+
+    def _frozen(self, trial: TrialRecord) -> optuna.trial.FrozenTrial:
+        point = {key: _coordinate(self.space[key], value) for key, value in trial.params.items()}
+        shared: dict[str, Any] = {"params": point, "distributions": self.distributions}
+        if trial.state == "complete":
+            return create_trial(value=trial.objective, **shared)
+        # TPE ranks pruned trials by how far they got, and last those with no value: the broken.
+        reached = dict(enumerate(trial.rungs.values())) if trial.state == "pruned" else {}
+        return create_trial(state=TrialState.PRUNED, intermediate_values=reached, **shared)
+
+    def _values(self, point: Config) -> Config:
+        return {
+            key: searched.values[point[key]] if searched.kind == "choice" else point[key]
+            for key, searched in self.space.items()
+        }
+
+
+def _distribution(searched: Range) -> distributions.BaseDistribution:
+    """A choice goes to Optuna by its index, since it may be a list or a mapping."""
+    if searched.kind == "choice":
+        return distributions.CategoricalDistribution(_axis(searched))
+    low, high = searched.values
+    if searched.kind == "int":
+        return distributions.IntDistribution(low, high)
+    return distributions.FloatDistribution(low, high, log=searched.kind == "loguniform")
+
+
+def _axis(searched: Range) -> list[int]:
+    if searched.kind == "choice":
+        return list(range(len(searched.values)))
+    return list(range(searched.values[0], searched.values[1] + 1))
+
+
+def _coordinate(searched: Range, value: Any) -> Any:
+    if searched.kind != "choice":
+        return value
+    return [json.dumps(choice) for choice in searched.values].index(json.dumps(value))

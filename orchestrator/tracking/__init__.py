@@ -1,0 +1,1 @@
+"""Showing a sweep in MLflow. No other folder imports MLflow."""

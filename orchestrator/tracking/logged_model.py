@@ -1,0 +1,55 @@
+"""An export as an MLflow model, attached to the run of its trial."""
+
+import importlib.metadata
+from pathlib import Path
+
+import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
+
+import trainables
+from orchestrator.execution.storage import without_credentials
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.tracking.experiment import Experiment, local_database
+from trainables.errors import InputError
+
+# MLflow stores this script in place of a pickled object.
+SCRIPT = Path(__file__).with_name("served_model.py")
+# The trainables package travels with the model, and this is what it needs to predict.
+PACKAGES = ("filelock", "numpy", "pandas", "platformdirs", "safetensors", "torch", "transformers")
+PARAMS = [ParamSpec("task", "string", ""), ParamSpec("probabilities", "boolean", False)]
+
+
+def log_model(sweep_dir: Path, export: Path, trial: TrialRecord, tracking_uri: str | None) -> str:
+    """Returns the URI that `mlflow.pyfunc.load_model` takes."""
+    uri = tracking_uri or local_database(sweep_dir.resolve().parent)
+    try:
+        with Ledger(sweep_dir) as ledger:
+            experiment = Experiment(uri, ledger)
+            experiment.show(trial, stopped=True)  # in case the store lacks the run
+        mlflow.set_tracking_uri(uri)
+        mlflow.set_experiment(experiment_id=experiment.id)
+        return mlflow.models.Model.log(
+            artifact_path=None,
+            name="model",
+            flavor=mlflow.pyfunc,
+            run_id=experiment.runs[trial.id],
+            python_model=str(SCRIPT),
+            artifacts={"export": str(export.absolute())},
+            code_paths=[str(Path(trainables.__file__).parent)],
+            pip_requirements=list(map(_pinned, PACKAGES)),
+            signature=ModelSignature(params=ParamSchema(PARAMS)),
+        ).model_uri
+    except (MlflowException, OSError) as error:
+        # A server's message may quote the URI and its password.
+        cause = type(error).__name__ if tracking_uri else error
+        raise InputError(
+            f"the model is in {export}, but MLflow at {without_credentials(uri)} did not take it "
+            f"({cause}). To try again, export to another folder."
+        ) from None
+
+
+def _pinned(package: str) -> str:
+    return f"{package}=={importlib.metadata.version(package).partition('+')[0]}"

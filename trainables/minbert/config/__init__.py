@@ -1,0 +1,1 @@
+"""minBERT's settings and their checks. Nothing here needs torch."""

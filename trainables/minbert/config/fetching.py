@@ -1,0 +1,81 @@
+"""From a checked config to one that a trial can run: every file at hand, every error found."""
+
+import functools
+import json
+from pathlib import Path
+
+from trainables.data.sources import fetch_task
+from trainables.errors import InputError
+from trainables.minbert.config import pretrained
+from trainables.minbert.config.settings import POSITIVES, Config, parse
+from trainables.minbert.features.texts import contrastive_examples, load_tasks
+
+ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
+
+
+def fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
+    tasks = [_fetch_task(json.dumps(task), data_dir, sample) for task in checked["tasks"]]
+    files = pretrained.model_files(checked["model"])
+    _check_model(checked, files)
+    length = checked["max_length"] or pretrained.length_limit(files)
+    fetched = checked | {"model": list(files), "tasks": tasks, "max_length": length}
+    if "contrastive" in checked:
+        positives = _fetch_positives(checked["contrastive"]["positives"])
+        fetched["contrastive"] = checked["contrastive"] | {"positives": positives}
+    settings = parse(fetched)
+    loaded = load_tasks(settings)
+    if settings.stages[0].name == "contrastive" and settings.stages[0].positives != "dropout":
+        contrastive_examples(settings, settings.stages[0], loaded)
+    return fetched
+
+
+@functools.cache
+def _fetch_task(task: str, data_dir: Path | None, sample: bool) -> Config:
+    return fetch_task(json.loads(task), data_dir, sample)
+
+
+def _fetch_positives(positives: str) -> str | Path:
+    if positives in POSITIVES:
+        return positives
+    if not Path(positives).is_file():
+        raise InputError(
+            f"positives must be dropout, labelled or a triplet file, and {positives} is no file.",
+            "contrastive.positives",
+        )
+    return Path(positives)
+
+
+def _check_model(checked: Config, files: list[Path]) -> None:
+    name = checked["model"]
+    if checked["encoder"] == "minbert" and (fault := _why_not_bert(files)):
+        raise InputError(
+            f'minBERT runs BERT checkpoints, and "{name}" {fault}. '
+            "Set encoder: huggingface to run it with transformers' own code.",
+            "model",
+        )
+    has_pooler = pretrained.has_pooler(files)  # also finds damaged weights
+    if checked["pooling"] == "pooler" and not has_pooler:
+        raise InputError(f'"{name}" has no pretrained pooler. Use cls or mean.', "pooling")
+    layers, limit = pretrained.layer_count(files), pretrained.length_limit(files)
+    if (checked["max_length"] or 0) > limit:
+        raise InputError(f'max_length can be at most {limit} with "{name}".', "max_length")
+    if checked.get("finetune", {}).get("frozen_layers", 0) >= layers:
+        raise InputError(
+            f'"{name}" has {layers} layers, so frozen_layers can be at most {layers - 1}. '
+            "To train the heads alone, use the frozen stage.",
+            "finetune.frozen_layers",
+        )
+
+
+def _why_not_bert(files: list[Path]) -> str | None:
+    config = pretrained.read_config(files)
+    supported = {
+        "model_type": ("bert",),  # the oldest BERT checkpoints state no type
+        "position_embedding_type": ("absolute",),
+        "hidden_act": ACTIVATIONS,
+        "is_decoder": (False,),
+    }
+    for key, values in supported.items():
+        if config.get(key, values[0]) not in values:
+            return f"has the {key} {config[key]}"
+    return None

@@ -1,0 +1,93 @@
+"""How a frozen encoder's work is cut into cache entries. The driver uses this, without torch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainables.digests import digest
+from trainables.minbert.config import pretrained
+from trainables.minbert.config.settings import Config, Settings, Stage, parse
+from trainables.minbert.features.texts import Text, distinct, load_tasks
+
+REVISION = 1  # in every cache key; raise it with any change to what an entry would hold
+SHARD_CHARACTERS = 24_000  # about 5,000 tokens: seconds of bert-base on one core
+POOLED = 0  # in place of a depth: the entry of pooled vectors, not of a layer's token states
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Everything but the texts that decides a frozen encoder's output."""
+
+    model: list[Path]
+    encoder: str
+    max_length: int
+    device: str
+    precision: str
+    trained: str | None = None  # a hash of the weights, once a stage has changed them
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Encoding":
+        """Device and precision may still be "auto": only a worker can settle them."""
+        return cls(
+            settings.model,
+            settings.encoder,
+            settings.max_length,
+            settings.device,
+            settings.precision,
+        )
+
+    def entry(self, texts: list[Text], depth: int) -> tuple[str, dict[str, Any]]:
+        """The kind and the key of a shard in the cache."""
+        key = {"revision": REVISION, **vars(self), "texts": texts, "depth": depth}
+        return "vectors" if depth == POOLED else "states", key
+
+
+def characters(text: Text) -> int:
+    """A stand-in for the number of tokens. The special ones count as two words."""
+    return sum(map(len, text)) + 10
+
+
+def cut_shards(texts: list[Text]) -> Iterator[list[Text]]:
+    """Consecutive chunks, so that a longer list of texts begins with the same shards."""
+    start = size = 0
+    for end, text in enumerate(texts, 1):
+        size += characters(text)
+        if size >= SHARD_CHARACTERS or end == len(texts):
+            yield texts[start:end]
+            start, size = end, 0
+
+
+def cached_depth(settings: Settings, stage: Stage) -> int | None:
+    """What a stage reads from the cache: pooled vectors, one layer's states, or nothing."""
+    if stage.name != "frozen":
+        return stage.frozen_layers or None
+    return pretrained.layer_count(settings.model) if settings.pooling == "attention" else POOLED
+
+
+def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
+    """The distinct texts of each split that a stage reads."""
+    for task in load_tasks(settings):
+        splits = [task.train] if task.name in stage.tasks else []
+        splits += [task.val, task.heldout] if stage is settings.stages[-1] else [task.val]
+        for split in splits:
+            yield distinct(split.texts, settings.pair_input == "joint").texts
+
+
+def jobs(configs: list[Config]) -> list[dict[str, Any]]:
+    """One job per shard, which writes all that any config reads of it in a single pass."""
+    found: dict[str, dict[str, Any]] = {}
+    for settings in map(parse, configs):
+        if settings.stages[0].name == "contrastive":
+            continue  # its encoder does not exist yet
+        encoding = vars(Encoding.of(settings))
+        name = digest(encoding)
+        for stage in settings.stages:
+            if (depth := cached_depth(settings, stage)) is None:
+                continue
+            for split in cached_splits(settings, stage):
+                for texts in cut_shards(split):
+                    fresh = {"encoding": encoding, "texts": texts, "depths": [], "size": len(texts)}
+                    job = found.setdefault(digest([name, texts]), fresh)
+                    job["depths"] = sorted({*job["depths"], depth})
+    return list(found.values())

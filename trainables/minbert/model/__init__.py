@@ -1,0 +1,1 @@
+"""The network: BERT, the poolings, the heads and their losses."""

@@ -1,0 +1,70 @@
+"""Scaled dot-product attention within each text of a flat batch."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainables.minbert.model.batch import Batch
+from trainables.minbert.model.dropout import dropout
+from trainables.minbert.training.hardware import is_ampere
+
+
+def attend(qkv: Tensor, batch: Batch, rate: float) -> Tensor:
+    """[size, 3, heads, head size] -> [size, hidden]."""
+    # The variable-length kernel has no dropout, and needs half precision, a head size that is a
+    # multiple of 8, and a recent card.
+    suits_kernel = not rate and qkv.dtype != torch.float32 and qkv.shape[-1] % 8 == 0
+    if qkv.is_cuda and suits_kernel and is_ampere():
+        return _attend_flat(qkv, batch)
+    outputs = []
+    for block, mask in _rectangles(qkv, batch):
+        query, key, value = block.permute(2, 0, 3, 1, 4)
+        outputs.append(_attend(query, key, value, mask, rate).transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs).flatten(1).index_select(0, batch.blocks.token_slots)
+
+
+def attend_from_cls(queries: Tensor, kv: Tensor, batch: Batch, rate: float) -> Tensor:
+    """[texts, heads, head size] and [size, 2, heads, head size] -> [texts, hidden]."""
+    blocks = batch.blocks
+    grouped = queries.index_select(0, blocks.texts).split([len(mask) for mask in blocks.masks])
+    outputs = []
+    for query, (block, mask) in zip(grouped, _rectangles(kv, batch), strict=True):
+        key, value = block.permute(2, 0, 3, 1, 4)
+        outputs.append(_attend(query[:, :, None], key, value, mask, rate).flatten(1))
+    return torch.cat(outputs).index_select(0, blocks.text_rows)
+
+
+def _rectangles(flat: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+    """[size, ...] -> several [texts, width, ...], each with its mask."""
+    masks = batch.blocks.masks
+    pieces = flat.index_select(0, batch.blocks.slots).split([mask.numel() for mask in masks])
+    return [
+        (piece.unflatten(0, mask.shape), mask) for piece, mask in zip(pieces, masks, strict=True)
+    ]
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float) -> Tensor:
+    """All [texts, heads, width, head size], but for the mask."""
+    mask = mask[:, None, None]
+    if query.device.type != "cpu":
+        return functional.scaled_dot_product_attention(query, key, value, mask, rate)
+    # These products are too small and too varied in shape to gain from bf16.
+    with torch.autocast("cpu", enabled=False):
+        dtype, query, key, value = query.dtype, query.float(), key.float(), value.float()
+        if not rate:
+            return functional.scaled_dot_product_attention(query, key, value, mask).to(dtype)
+        scores = (query / math.sqrt(query.shape[-1])) @ key.mT
+        scores += torch.where(mask, 0.0, -math.inf)
+        return (dropout(scores.softmax(-1), rate) @ value).to(dtype)
+
+
+def _attend_flat(qkv: Tensor, batch: Batch) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    query, key, value = qkv.unbind(1)
+    longest = int(batch.lengths.max())
+    output = varlen_attn(query, key, value, batch.bounds, batch.bounds, longest, longest)
+    assert isinstance(output, Tensor)
+    return output.flatten(1)

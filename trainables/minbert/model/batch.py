@@ -1,0 +1,109 @@
+"""Sequences laid end to end in one flat tensor, without padding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from trainables.minbert.training.hardware import Hardware
+
+PASS_TOKENS = {"cpu": 2048, "cuda": 32_768, "mps": 8192}  # per batch, when nothing is trained
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The texts as a few rectangles, each of texts with about the same length, for attention."""
+
+    slots: Tensor  # [slots], the token that fills each cell of the rectangles
+    masks: list[Tensor]  # per rectangle [texts, width], true at real tokens
+    texts: Tensor  # [texts], the text in each row of the rectangles
+    token_slots: Tensor  # [size], where each token went
+    text_rows: Tensor  # [texts], where each text went
+
+
+class Batch:
+    """The layout of a flat `[size, hidden]` tensor: `tokens` real rows, then a little filler."""
+
+    def __init__(self, lengths: np.ndarray, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.lengths = lengths
+        self.offsets = np.concatenate([[0], np.cumsum(lengths)])
+        self.texts = len(lengths)
+        self.tokens = int(self.offsets[-1])
+        # oneDNN compiles a kernel for each new shape, which costs more than a few idle rows.
+        compiles = hardware.device == "cpu" and hardware.precision != "fp32"
+        self.size = -(-self.tokens // 32) * 32 if compiles else self.tokens
+
+    def flat(self, values: np.ndarray) -> Tensor:
+        """[tokens, ...] -> [size, ...] on the device."""
+        filler = np.zeros((self.size - self.tokens, *values.shape[1:]), values.dtype)
+        return self.hardware.tensor(np.concatenate([values, filler]))
+
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(self.texts), self.lengths)
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return np.arange(self.tokens) - self.offsets[self._owners]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """[tokens], the text of each token."""
+        return self.hardware.tensor(self._owners)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[size], each token's place in its text."""
+        return self.flat(self._positions)
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """[texts + 1], where each text starts, and where the last one ends."""
+        return self.hardware.tensor(self.offsets.astype(np.int32))
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        if self.hardware.device == "cpu":
+            return self._blocks(_rounded_widths(self.lengths))
+        return self.one_block  # on a GPU, more kernel launches cost more than the padding
+
+    @cached_property
+    def one_block(self) -> Blocks:
+        return self._blocks(np.full(self.texts, self.lengths.max()))
+
+    def _blocks(self, widths: np.ndarray) -> Blocks:
+        order = np.argsort(widths, kind="stable")
+        rows = np.argsort(order)
+        first_slots = (np.cumsum(widths[order]) - widths[order])[rows]
+        token_slots = first_slots[self._owners] + self._positions
+        slots = np.zeros(widths.sum(), np.int64)
+        slots[token_slots] = np.arange(self.tokens)
+        masks = [np.arange(w) < self.lengths[widths == w, None] for w in np.unique(widths)]
+        tensor = self.hardware.tensor
+        return Blocks(
+            tensor(slots),
+            list(map(tensor, masks)),
+            tensor(order),
+            self.flat(token_slots),
+            tensor(rows),
+        )
+
+
+def _rounded_widths(lengths: np.ndarray) -> np.ndarray:
+    """A text's width follows from its own length, so its output does not depend on its batch."""
+    steps = np.select([lengths <= 32, lengths <= 96], [8, 16], 32)
+    return -(-lengths // steps) * steps
+
+
+def by_tokens(lengths: np.ndarray, device: str) -> list[np.ndarray]:
+    """Indices of texts, longest first, in batches of about the same number of tokens."""
+    order = np.argsort(-lengths, kind="stable")
+    if device != "cpu":  # where attention pads a batch to its first, longest text
+        ends = [0]
+        while ends[-1] < len(order):
+            ends.append(ends[-1] + max(1, PASS_TOKENS[device] // lengths[order[ends[-1]]]))
+        return np.split(order, ends[1:-1])
+    batches = (np.cumsum(lengths[order]) - 1) // PASS_TOKENS[device]
+    return np.split(order, np.flatnonzero(np.diff(batches)) + 1)

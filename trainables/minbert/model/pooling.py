@@ -1,0 +1,88 @@
+"""From the states of a text's tokens to one vector."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from trainables.minbert.model.batch import Batch
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What a pooling may draw on."""
+
+    batch: Batch
+    last: Tensor  # [size, hidden]; [texts, hidden] if only [CLS] went through the last layer
+    first_mean: Tensor | None = None  # [texts, hidden], the first layer's mean over tokens
+    pooler: Callable[[Tensor], Tensor] | None = None  # the encoder's
+    query: Tensor | None = None  # [hidden], learned
+
+
+def _sum(values: Tensor, batch: Batch) -> Tensor:
+    """[tokens or more, ...] -> [texts, ...]."""
+    totals = values.new_zeros(batch.texts, *values.shape[1:])
+    return totals.index_add(0, batch.owners, values[: batch.tokens])
+
+
+def _max(values: Tensor, batch: Batch) -> Tensor:
+    values = values[: batch.tokens]
+    lowest = values.new_full((batch.texts, values.shape[1]), -math.inf)
+    return lowest.scatter_reduce(0, batch.owners[:, None].expand_as(values), values, "amax")
+
+
+def token_mean(states: Tensor, batch: Batch) -> Tensor:
+    """[size, hidden] -> [texts, hidden]."""
+    return _sum(states.float(), batch) / batch.bounds.diff()[:, None]
+
+
+def mean_pool(encoded: Encoded) -> Tensor:
+    return token_mean(encoded.last, encoded.batch)
+
+
+def cls_pool(encoded: Encoded) -> Tensor:
+    if len(encoded.last) == encoded.batch.texts:  # a text has at least two tokens
+        return encoded.last
+    return encoded.last.index_select(0, encoded.batch.bounds[:-1])
+
+
+def pooler_pool(encoded: Encoded) -> Tensor:
+    assert encoded.pooler is not None
+    return encoded.pooler(cls_pool(encoded))
+
+
+def max_pool(encoded: Encoded) -> Tensor:
+    return _max(encoded.last, encoded.batch)
+
+
+def first_last_pool(encoded: Encoded) -> Tensor:
+    assert encoded.first_mean is not None
+    return (encoded.first_mean + mean_pool(encoded)) / 2
+
+
+def attention_pool(encoded: Encoded) -> Tensor:
+    """A softmax over tokens. The query starts at zero, which is the mean."""
+    assert encoded.query is not None
+    batch = encoded.batch
+    states = encoded.last[: batch.tokens]
+    scores = states @ encoded.query[:, None]
+    weights = (scores - _max(scores.detach(), batch)[batch.owners]).exp()
+    return _sum(states * weights, batch) / _sum(weights, batch)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    pool: Callable[[Encoded], Tensor]  # -> [texts, hidden]
+    cls_only: bool = False  # the last layer can skip every other token
+    learned: bool = False  # so its vectors cannot be cached, only the states below it
+
+
+POOLINGS = {
+    "mean": Pooling(mean_pool),
+    "pooler": Pooling(pooler_pool, cls_only=True),
+    "cls": Pooling(cls_pool, cls_only=True),
+    "max": Pooling(max_pool),
+    "first_last": Pooling(first_last_pool),
+    "attention": Pooling(attention_pool, learned=True),
+}

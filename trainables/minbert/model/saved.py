@@ -1,0 +1,108 @@
+"""A trained model on disk, and predictions from it. Nothing here unpickles.
+
+A weights folder holds `model.json`, `heads.safetensors` and, if a stage changed the encoder,
+`encoder.safetensors`. Without that file, the weights of the model folder are used.
+"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import load_file, save
+
+from trainables.errors import InputError, suggest
+from trainables.minbert.config import pretrained
+from trainables.minbert.features.readers import Network, TokenReader
+from trainables.minbert.features.texts import Columns, distinct
+from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.model.encoders import own_encoder, save_pretrained
+from trainables.minbert.model.heads import Heads, Target
+from trainables.minbert.training.hardware import Hardware, choose
+from trainables.minbert.training.trial_model import Model, Rows
+
+FORMAT_VERSION = 1
+DESCRIPTION = "model.json"
+
+
+def save_model(folder: Path, model: Model, losses: dict[str, str]) -> None:
+    for part, tensors in model.weights().items():
+        # Written by Python, so that a full disk is an OSError.
+        (folder / f"{part}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
+    settings = asdict(model.settings) | vars(model.hardware)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "settings": {
+            key: value for key, value in settings.items() if key not in ("model", "tasks")
+        },
+        "tasks": [asdict(head.target) for head in model.heads.by_task.values()],
+        "losses": losses,
+    }
+    text = json.dumps(description, indent=2, default=lambda path: path.name)
+    (folder / DESCRIPTION).write_text(text)
+
+
+class SavedModel:
+    def __init__(self, weights_folder: Path, model_folder: Path, device: str) -> None:
+        description = _read_description(weights_folder)
+        self.settings: dict[str, Any] = description["settings"]
+        self.tasks = {task["name"]: _target(task) for task in description["tasks"]}
+        self._losses = description["losses"]
+        self._files = pretrained.model_files(str(model_folder.absolute()))
+        hardware = _hardware(device, self.settings["precision"])
+        features = () if self.settings["pair_input"] == "joint" else self.settings["features"]
+        hidden = pretrained.hidden_size(self._files)
+        self._heads = Heads(list(self.tasks.values()), hidden, features, 0).to(hardware.device)
+        self._heads.load_state_dict(load_file(weights_folder / "heads.safetensors"))
+        self._encoder = own_encoder(self._files, self.settings["encoder"], hardware.device)
+        if (changed := weights_folder / "encoder.safetensors").exists():
+            self._encoder.load_state_dict(load_file(changed))
+        self._network = Network(
+            hardware, self.settings["pooling"], self._heads.query, self._encoder
+        )
+
+    def predict(self, task: str, columns: Columns) -> np.ndarray:
+        """Class probabilities [rows, classes], or similarities [rows] on the task's scale."""
+        if task not in self.tasks:
+            raise InputError(f'The model has no task "{task}". {suggest(task, self.tasks)}')
+        target = self.tasks[task]
+        if len(columns) != 1 + target.pair or any(isinstance(column, str) for column in columns):
+            expected = "two lists of texts" if target.pair else "one list of texts"
+            raise InputError(f'The task "{task}" takes a list that holds {expected}.')
+        if not len(columns[0]):
+            return np.zeros((0, len(target.classes)) if target.classes else 0, np.float32)
+        inputs = distinct(columns, self.settings["pair_input"] == "joint")
+        tokens = tokenize(self._files, inputs.texts, self.settings["max_length"], keep=False)
+        rows = Rows(TokenReader(tokens, self._network), inputs.rows)
+        return rows.predict(self._heads.by_task[task], self._losses[task])
+
+    def save_encoder(self, folder: Path) -> None:
+        """Write the encoder and its tokenizer in Hugging Face's layout."""
+        save_pretrained(self._encoder, self._files, Path(folder))
+
+
+def load_model(weights_folder: Path, model_folder: Path, device: str = "auto") -> SavedModel:
+    """`model_folder` is the pretrained checkpoint, or what `save_encoder` wrote."""
+    return SavedModel(Path(weights_folder), Path(model_folder), device)
+
+
+def _read_description(folder: Path) -> dict[str, Any]:
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} holds no saved minBERT model: {error}") from None
+    if description.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{folder} was saved in a format that this version cannot read.")
+    return description
+
+
+def _target(task: dict[str, Any]) -> Target:
+    tuples: dict[str, Any] = {key: tuple(task.get(key, ())) for key in ("classes", "scale", "text")}
+    return Target(**task | tuples)
+
+
+def _hardware(device: str, trained_in: str) -> Hardware:
+    """The training's precision gives its very predictions, so keep it where it runs well."""
+    fastest = choose(device, "auto")
+    return fastest if fastest.precision == trained_in else Hardware(fastest.device, "fp32")

@@ -1,0 +1,1 @@
+"""The stages of a trial, the training loop and its parts."""

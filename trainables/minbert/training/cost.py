@@ -1,0 +1,106 @@
+"""What a sweep will cost in time and disk, and what its data looks like."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from trainables.cache import Cache
+from trainables.data.tasks import Split, Task
+from trainables.minbert.config import pretrained
+from trainables.minbert.config.settings import Config, Settings, parse
+from trainables.minbert.features import shards
+from trainables.minbert.features.texts import load_tasks
+from trainables.minbert.model.encoders import pretrained_encoder
+from trainables.minbert.model.pooling import POOLINGS
+from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
+from trainables.minbert.training.timing import Stopwatch, count_tokens
+from trainables.minbert.training.trial_model import Model
+from trainables.trial import Trial
+
+FLOAT_BYTES = 4
+LISTED_CLASSES = 6
+
+
+def plan(configs: list[Config], trial: Trial) -> dict[str, Any]:
+    models = [parse(config) for config in configs]
+    stopwatch = Stopwatch(Cache(trial.folder / "timing"))
+    with advice_on_memory():
+        hardware = [claim(model.device, model.precision, trial) for model in models]
+        seconds = list(map(stopwatch.trial_seconds, models, hardware))
+        jobs = shards.jobs(configs)
+        costs = [_job_cost(job, stopwatch, trial) for job in jobs]
+    sizes = [_saved_bytes(*pair, trial.shared) for pair in zip(models, hardware, strict=True)]
+    return {
+        "trial_seconds": [search for search, _ in seconds],
+        "replicate_seconds": [replicate for _, replicate in seconds],
+        "shared_seconds": sum(time for time, _ in costs),
+        "shared_bytes": int(sum(size for _, size in costs)),
+        "weights_bytes": [weights for weights, _ in sizes],
+        "checkpoint_bytes": [checkpoint for _, checkpoint in sizes],
+        "shared": list(_sharing(models, jobs, costs)),
+        "data": _data(models),
+    }
+
+
+def _job_cost(job: dict[str, Any], stopwatch: Stopwatch, trial: Trial) -> tuple[float, float]:
+    """Seconds and bytes, for the entries that the cache lacks."""
+    encoding, texts = shards.Encoding(**job["encoding"]), job["texts"]
+    hardware = claim(encoding.device, encoding.precision, trial)
+    settled = replace(encoding, device=hardware.device, precision=hardware.precision)
+    depths = [d for d in job["depths"] if not trial.shared.has(*settled.entry(texts, d))]
+    if not depths:
+        return 0.0, 0.0
+    pooled = len(texts) * sum(not pooling.learned for pooling in POOLINGS.values())
+    states = len(texts) + count_tokens(encoding, texts)
+    vectors = sum(pooled if depth == shards.POOLED else states for depth in depths)
+    size = vectors * pretrained.hidden_size(encoding.model) * FLOAT_BYTES
+    return stopwatch.pass_seconds(encoding, texts, depths, hardware), size
+
+
+def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[int, int]:
+    """The chosen weights, and a checkpoint."""
+    modules: list[nn.Module] = [Model(settings, load_tasks(settings), hardware, cache, 0).heads]
+    if any(stage.name != "frozen" for stage in settings.stages):
+        modules += [pretrained_encoder(settings.model, settings.encoder, hardware.device)]
+    weights = sum(parameter.nbytes for module in modules for parameter in module.parameters())
+    # Beside the weights lie the optimizer's two moments, and maybe an earlier, better epoch.
+    return weights, weights * (3 + (settings.stages[-1].epochs > 1))
+
+
+def _sharing(
+    models: list[Settings], jobs: list[dict[str, Any]], costs: list[tuple[float, float]]
+) -> Iterator[str]:
+    if jobs:
+        texts = sum(job["size"] for job in jobs)
+        cached = sum(job["size"] for job, (_, size) in zip(jobs, costs, strict=True) if not size)
+        yield f"One encoder pass over {texts:,} texts serves every trial; {cached:,} are cached."
+    for name in dict.fromkeys(stage.name for model in models for stage in model.stages[:-1]):
+        yield (
+            f"The {name} stage is trained once for trials that agree on it and on the seed. "
+            "The times count it in every trial."
+        )
+
+
+def _data(models: list[Settings]) -> list[dict[str, Any]]:
+    rows = {
+        (task.name, name, len(split), _balance(task, split)): None
+        for model in models
+        for task in load_tasks(model)
+        for name, split in (("train", task.train), ("val", task.val), ("heldout", task.heldout))
+    }
+    return [dict(zip(("task", "split", "rows", "labels"), row, strict=True)) for row in rows]
+
+
+def _balance(task: Task, split: Split) -> str:
+    labels = split.labels
+    if task.kind == "similarity":
+        return f"{labels.min():g} to {labels.max():g}, mean {labels.mean():.2f}"
+    shares = np.bincount(labels, minlength=len(task.classes)) / len(labels)
+    if len(shares) > LISTED_CLASSES:
+        return f"{len(shares)} classes, from {shares.min():.1%} to {shares.max():.1%} each"
+    return ", ".join(
+        f"{name}: {share:.0%}" for name, share in zip(task.classes, shares, strict=True)
+    )

@@ -1,0 +1,52 @@
+"""Predictions and scores of every task on one split."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainables.data import metrics
+from trainables.data.tasks import Task
+from trainables.minbert.config.relevance import last_loss
+from trainables.minbert.config.settings import Stage
+from trainables.minbert.training.trial_model import Model, Rows
+
+Predictions = dict[str, np.ndarray]  # by task: class probabilities, or similarities
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: Model
+    split: str  # "val" or "heldout"
+    rows: dict[str, Rows]
+    losses: dict[str, str]  # by task, the similarity loss that says how to read its output
+
+    @classmethod
+    def of(cls, model: Model, stage: Stage, split: str) -> "Evaluation":
+        settings = model.settings
+        so_far = settings.stages[: settings.stages.index(stage) + 1]
+        rows = {task.name: model.rows(getattr(task, split).texts, stage) for task in model.tasks}
+        losses = {name: last_loss(so_far, name, settings.similarity_loss) for name in rows}
+        return cls(model, split, rows, losses)
+
+    def predict(self) -> Predictions:
+        heads = self.model.heads.by_task
+        return {
+            name: rows.predict(heads[name], self.losses[name]) for name, rows in self.rows.items()
+        }
+
+    def score(self, predictions: Predictions) -> dict[str, float]:
+        tasks = self.model.tasks
+        scores = {task.name: self._score(task, predictions[task.name]) for task in tasks}
+        scores["overall"] = metrics.overall((task.metric, scores[task.name]) for task in tasks)
+        return {f"{self.split}/{name}": value for name, value in scores.items()}
+
+    def _score(self, task: Task, outputs: np.ndarray) -> float:
+        if not np.isfinite(outputs).all():
+            return math.nan  # the argmax of NaNs would pass for a prediction
+        return metrics.score(task.metric, getattr(task, self.split).labels, decide(outputs))
+
+
+def decide(outputs: np.ndarray) -> np.ndarray:
+    """Class indices from probabilities; similarities as they are."""
+    return outputs.argmax(1) if outputs.ndim == 2 else outputs.astype(np.float64)

@@ -1,0 +1,102 @@
+"""The training loop, which is the same for every stage."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from trainables.minbert.config.settings import Stage
+from trainables.minbert.training.evaluation import Evaluation, Predictions
+from trainables.minbert.training.optimizer import AdamW
+from trainables.minbert.training.randomness import stream_seed
+from trainables.minbert.training.schedules import rate_factor
+from trainables.minbert.training.stage_loss import build_objective
+from trainables.minbert.training.task_sampling import Draw, draw_steps
+from trainables.minbert.training.timeline import Timeline
+from trainables.minbert.training.trial_model import Model
+
+Report = dict[str, Any]
+
+
+class Loop:
+    def __init__(self, model: Model, stage: Stage, seed: int) -> None:
+        self.model, self.stage, self.seed = model, stage, stream_seed(seed, stage.name)
+        self.is_last = stage is model.settings.stages[-1]
+        self.objective = build_objective(model, stage, self.seed)
+        self.sources = list(self.objective.sources.values())
+        self.timeline = Timeline.of(stage, [source.size for source in self.sources], self.is_last)
+        self.optimizer = AdamW(
+            self.objective.parameters,
+            stage.weight_decay,
+            stage.max_grad_norm,
+            scales_loss=model.hardware.precision == "fp16" and stage.name != "frozen",
+        )
+        self.step = 0
+        self.reports: list[Report] = []
+        self.predictions: Predictions = {}  # on val, at the last report that scored it
+
+    @cached_property
+    def val(self) -> Evaluation:
+        return Evaluation.of(self.model, self.stage, "val")
+
+    def draws(self) -> Iterator[list[Draw]]:
+        stage, sampling = self.stage, self.model.settings.task_sampling
+        sizes = {name: source.size for name, source in self.objective.sources.items()}
+        return draw_steps(
+            sizes, sampling, stage.epochs, stage.batch_size, stage.accumulation, self.seed
+        )
+
+    def run(self) -> Iterator[Report]:
+        """Train from the present step to the end. At each yield, `state_dict` can be saved."""
+        losses = []
+        for draws in islice(self.draws(), self.step, None):
+            losses += self.take_step(draws)
+            if self.step in self.timeline.reported:
+                self.reports.append(self._report(torch.stack(losses).mean().item()))
+                losses = []
+                yield dict(self.reports[-1])
+
+    def take_step(self, draws: list[Draw]) -> list[torch.Tensor]:
+        stage, timeline, losses = self.stage, self.timeline, []
+        for turn, (source, rows) in enumerate(draws):
+            self.model.hardware.seed(stream_seed(self.seed, "dropout", self.step, turn))
+            loss = self.sources[source].loss(rows)
+            if loss.requires_grad:  # a cosine of frozen vectors has no parameters
+                self.optimizer.backward(loss / len(draws) if len(draws) > 1 else loss)
+            losses.append(loss.detach())
+        factor = rate_factor(stage.schedule, self.step, timeline.warmup, timeline.total)
+        weight = fmean(self.sources[source].weight for source, _ in draws)
+        self.optimizer.step(stage.lr * factor, weight or 1.0)
+        self.step += 1
+        return losses
+
+    def _report(self, loss: float) -> Report:
+        timeline = self.timeline
+        is_scored = self.step in timeline.scored
+        report = {
+            "stage": self.stage.name,
+            "progress": self.step / timeline.total,
+            "prunable": self.is_last and is_scored and self.step > timeline.warmup,
+            "epoch": self.step / timeline.epoch,
+            "train/loss": loss,
+        }
+        if is_scored:
+            self.predictions = self.val.predict()
+            report |= self.val.score(self.predictions)
+        return report
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "reports": self.reports,
+            "optimizer": self.optimizer.state_dict(),
+            "scaffold": self.objective.scaffold.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.reports = state["step"], state["reports"]
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.objective.scaffold.load_state_dict(state["scaffold"])
