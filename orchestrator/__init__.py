@@ -9,7 +9,7 @@ from orchestrator.errors import SweepError
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
-    from reports.tables import Tables
+    from orchestrator.reports.tables import Tables
 
 __all__ = ["InputError", "SweepError", "load", "run_sweep"]
 
@@ -54,7 +54,7 @@ def run_sweep(
 
 def load(sweep_dir: str | PathLike[str], baseline: str | None = None) -> "Tables":
     """The tables of a stored sweep, finished or not. Needs neither torch nor Ray."""
-    from orchestrator.ledger.results import read_results
-    from reports.tables import build_tables
+    from orchestrator.ledger.reading import read_results
+    from orchestrator.reports.tables import build_tables
 
     return build_tables(read_results(Path(sweep_dir), baseline))

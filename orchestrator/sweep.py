@@ -17,15 +17,15 @@ from orchestrator.execution import cache_size
 from orchestrator.execution.messages import is_disk_full
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import claim, replace_text
-from orchestrator.ledger.results import read_results
+from orchestrator.ledger.reading import read_results
 from orchestrator.planning.changes import refuse_incomparable
 from orchestrator.planning.manifest import build_manifest
 from orchestrator.planning.resolution import Sweep
+from orchestrator.reports.results import Results
+from orchestrator.reports.tables import Tables
+from orchestrator.reports.write import write_reports
 from orchestrator.search.study_state import standings
 from orchestrator.tracking.mirror import Tracker, tracked
-from reports.results import Results
-from reports.tables import Tables
-from reports.write import write_reports
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)

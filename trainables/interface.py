@@ -15,7 +15,6 @@ from trainables.keys import Config, without_nulls
 from trainables.trial import Trial
 
 MINBERT = "trainables.minbert:train"
-RUNGS = (1 / 8, 1 / 4, 1 / 2)  # the progress within a stage at which trials are ranked
 # The keys of a report that are not metrics.
 MARKERS: dict[str, Callable[[Any], Any]] = {
     "stage": str,

@@ -48,7 +48,7 @@ def _fail(error: Exception, status: int) -> NoReturn:
 def main() -> None:
     set_defaults()
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
-    for name in ("orchestrator", "reports", "trainables"):
+    for name in ("orchestrator", "trainables"):
         logger = logging.getLogger(name)
         logger.setLevel(logging.INFO)
         logger.addHandler(_Messages())

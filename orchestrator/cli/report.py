@@ -8,8 +8,8 @@ from typer import Option
 from orchestrator.cli import options
 
 if TYPE_CHECKING:
-    from reports.results import Results
-    from reports.tables import Tables
+    from orchestrator.reports.results import Results
+    from orchestrator.reports.tables import Tables
 
 logger = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ def report(
     texts: Annotated[bool, Option(help="Quote the data in the error analysis")] = True,
 ) -> None:
     """Rebuild the tables and plots from stored results, also while the sweep runs."""
-    from orchestrator.ledger.results import read_results
-    from reports.write import write_reports
+    from orchestrator.ledger.reading import read_results
+    from orchestrator.reports.write import write_reports
 
     results = dataclasses.replace(read_results(sweep_dir, baseline), quote_texts=texts)
     folder = to or sweep_dir
@@ -34,6 +34,6 @@ def report(
 def print_table(results: "Results", tables: "Tables") -> None:
     from rich.console import Console
 
-    from reports.terminal import terminal_table
+    from orchestrator.reports.terminal import terminal_table
 
     Console(highlight=False).print(terminal_table(results, tables))

@@ -16,7 +16,7 @@ from orchestrator.ledger import database
 from orchestrator.planning.changes import refuse_incomparable
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.study_state import Standing, standings
-from trainables.interface import RUNGS
+from trainables.contract import RUNGS
 from trainables.trial import Trial
 
 # Starting Ray and its workers, and writing the report; then the driver's part in each trial.

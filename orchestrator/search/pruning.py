@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.spec.model import Objective
-from trainables.interface import RUNGS, Report, metrics_of
+from trainables.contract import RUNGS
+from trainables.interface import Report, metrics_of
 
 MIN_RIVALS = 2
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtri
 
-from reports.scorers import SCORERS, share_of_overall
-from reports.statistics import (
+from orchestrator.reports.scorers import SCORERS, share_of_overall
+from orchestrator.reports.statistics import (
     ALPHA,
     Estimate,
     Measurement,

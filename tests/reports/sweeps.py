@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
-from reports.scorers import SCORERS, share_of_overall
+from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from orchestrator.reports.scorers import SCORERS, share_of_overall
 
 SPACE = {"frozen.lr": {"loguniform": [1e-4, 1e-1]}, "dropout": {"uniform": [0, 0.5]}}
 TASKS = {"sst": ("accuracy", 5), "quora": ("accuracy", 2), "sts": ("pearson", 0)}

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from reports.sections.findings import findings
-from reports.summary import notices, shown_metrics
-from reports.tables import build_tables
-from reports.wording import number_format
+from orchestrator.reports.sections.findings import findings
+from orchestrator.reports.summary import notices, shown_metrics
+from orchestrator.reports.tables import build_tables
+from orchestrator.reports.wording import number_format
 from tests.reports.sweeps import make_arm, plain_arm, sweep
 
 

@@ -4,8 +4,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reports.document import Bullets, Code, Entry, Heading, Paragraph, Table
-from reports.formats import html, markdown
+from orchestrator.reports.document import Bullets, Code, Entry, Heading, Paragraph, Table
+from orchestrator.reports.formats import html, markdown
 
 PIECES = [*"\\`*_|~$#[]()<>&!-+=:.;\"' a1é", "<script>", "&amp;", "&#35;", "1. ", "](", "<a@b.c>"]
 texts = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).filter(str.strip)

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from reports.cells import read_columns
-from reports.mistakes import answers_by_rank, fixed_rows, worst_rows
-from reports.results import Examples, Predictions
+from orchestrator.reports.cells import read_columns
+from orchestrator.reports.mistakes import answers_by_rank, fixed_rows, worst_rows
+from orchestrator.reports.results import Examples, Predictions
 from tests.reports.sweeps import plain_arm, scored_replicate, sweep, with_study
 
 

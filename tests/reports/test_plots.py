@@ -1,5 +1,5 @@
-from reports.plots.replicates import curves_of
-from reports.results import Study
+from orchestrator.reports.plots.replicates import curves_of
+from orchestrator.reports.results import Study
 from tests.reports.sweeps import replicate
 
 

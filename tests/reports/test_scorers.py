@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from reports.scorers import SCORERS
+from orchestrator.reports.scorers import SCORERS
 from trainables.data.metrics import score
 
 pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=3, max_size=12)

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reports.results import Study
-from reports.searches import edges, expected_best, importances
+from orchestrator.reports.results import Study
+from orchestrator.reports.searches import edges, expected_best, importances
 from tests.reports.sweeps import make_arm
 
 

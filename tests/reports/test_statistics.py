@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from reports.statistics import ALPHA, Measurement, difference, estimate, holm, measure
+from orchestrator.reports.statistics import ALPHA, Measurement, difference, estimate, holm, measure
 from tests.reports.simulation import HARD_CASES, NOISES, SEEDS, draw, select, simulate
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from reports.results import Arm, Predictions, Study, TrialResult
-from reports.tables import build_tables
+from orchestrator.reports.results import Arm, Predictions, Study, TrialResult
+from orchestrator.reports.tables import build_tables
 from tests.reports.sweeps import (
     TASKS,
     grid_sweep,

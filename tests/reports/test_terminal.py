@@ -3,8 +3,8 @@ import re
 import pytest
 from rich.console import Console
 
-from reports.tables import build_tables
-from reports.terminal import terminal_table
+from orchestrator.reports.tables import build_tables
+from orchestrator.reports.terminal import terminal_table
 from tests.reports.sweeps import make_arm, sweep
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from reports import write
-from reports.flags import FLAGS
-from reports.results import Arm, Predictions, Study, TrialResult
-from reports.write import write_reports
+from orchestrator.reports import write
+from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.results import Arm, Predictions, Study, TrialResult
+from orchestrator.reports.write import write_reports
 from tests.reports.sweeps import (
     SPACE,
     make_arm,

@@ -3,11 +3,11 @@
 Everything heavy is imported late, so that a spec is checked without torch or pandas.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainables.minbert.config import relevance, settings
+from trainables.minbert.config import identity, relevance, settings
 from trainables.minbert.config.settings import Config, settings_schema
 from trainables.trial import Trial
 
@@ -53,6 +53,18 @@ def train_fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
     from trainables.minbert.config import fetching
 
     return fetching.fetch(checked, data_dir, sample)
+
+
+def train_identity(fixed: Mapping[str, Any]) -> dict[str, Any]:
+    return identity.distinguishing(fixed)
+
+
+def train_revision() -> int:
+    return identity.REVISION
+
+
+def train_memory(checked: Config) -> int:
+    return 3 * 2**30  # enough to fine-tune bert-base
 
 
 def train_jobs(fetched_configs: list[Config]) -> list[dict[str, Any]]:

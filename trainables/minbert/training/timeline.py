@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from trainables.interface import RUNGS
+from trainables.contract import RUNGS
 from trainables.minbert.config.settings import Stage
 from trainables.minbert.training.task_sampling import steps_per_epoch
 

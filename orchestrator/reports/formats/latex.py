@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from reports.document import (
+from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
@@ -15,7 +15,7 @@ from reports.document import (
     Table,
     entries,
 )
-from reports.wording import MINUS, one_line, shortened
+from orchestrator.reports.wording import MINUS, one_line, shortened
 
 PREAMBLE = r"""\documentclass[10pt]{article}
 \usepackage[a4paper, margin=2cm]{geometry}

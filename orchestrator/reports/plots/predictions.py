@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from reports.cells import labels_of
-from reports.document import Figure
-from reports.mistakes import Answers
-from reports.plots.canvas import PALETTE, numbered, panels, png, set_title, text_width
-from reports.tables import class_name
-from reports.wording import shortened
+from orchestrator.reports.cells import labels_of
+from orchestrator.reports.document import Figure
+from orchestrator.reports.mistakes import Answers
+from orchestrator.reports.plots.canvas import PALETTE, numbered, panels, png, set_title, text_width
+from orchestrator.reports.tables import class_name
+from orchestrator.reports.wording import shortened
 
 MOST_ANNOTATED = 10
 MOST_NAMED = 24

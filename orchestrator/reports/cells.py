@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
-from reports.scorers import SCORERS, share_of_overall
-from reports.statistics import Measurement, combine, measure
+from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from orchestrator.reports.scorers import SCORERS, share_of_overall
+from orchestrator.reports.statistics import Measurement, combine, measure
 
 OVERALL = "overall"
 # A trainable may round its scores, so its predictions need only reproduce them this closely.

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from reports.cells import OVERALL
-from reports.flags import FLAGS
-from reports.results import Results
-from reports.statistics import ALPHA
-from reports.summary import Metric, main_metric
-from reports.verdicts import SIGNS
-from reports.wording import counted, listed, number, quoted
+from orchestrator.reports.cells import OVERALL
+from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.results import Results
+from orchestrator.reports.statistics import ALPHA
+from orchestrator.reports.summary import Metric, main_metric
+from orchestrator.reports.verdicts import SIGNS
+from orchestrator.reports.wording import counted, listed, number, quoted
 
 WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable difference to this share
 NOISIER = 1.5  # arms whose detectable difference is this many times the median are set apart

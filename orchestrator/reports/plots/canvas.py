@@ -17,9 +17,9 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from reports.cells import ranked_on_val
-from reports.results import Results
-from reports.wording import shortened
+from orchestrator.reports.cells import ranked_on_val
+from orchestrator.reports.results import Results
+from orchestrator.reports.wording import shortened
 
 WIDTH = 7.0  # inches, the text width of a two-column paper
 SIGNATURE = "Beaker Sweeps"  # in each PNG's metadata

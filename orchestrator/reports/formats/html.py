@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from html import escape as escape_html
 
-from reports.document import (
+from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
@@ -17,7 +17,7 @@ from reports.document import (
     Table,
     entries,
 )
-from reports.wording import MINUS, one_line
+from orchestrator.reports.wording import MINUS, one_line
 
 HEAD = """<!DOCTYPE html>
 <html lang="en">

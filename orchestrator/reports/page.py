@@ -2,30 +2,30 @@
 
 from collections.abc import Sequence
 
-from reports.cells import Column
-from reports.document import (
+from orchestrator.reports.cells import Column
+from orchestrator.reports.document import (
     Block,
     Bullets,
     Heading,
     Notice,
     section,
 )
-from reports.plots.canvas import house_style
-from reports.plots.replicates import curve_plots, difference_plots
-from reports.plots.searches import budget_plots, importance_plots, setting_plots
-from reports.results import Results
-from reports.sections.differences import difference_tables, effect_tables
-from reports.sections.error_analysis import error_analysis
-from reports.sections.findings import findings
-from reports.sections.provenance import cost_blocks, data_table, reproduction
-from reports.sections.scores import main_tables
-from reports.sections.winners import winner_table
-from reports.summary import (
+from orchestrator.reports.plots.canvas import house_style
+from orchestrator.reports.plots.replicates import curve_plots, difference_plots
+from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
+from orchestrator.reports.results import Results
+from orchestrator.reports.sections.differences import difference_tables, effect_tables
+from orchestrator.reports.sections.error_analysis import error_analysis
+from orchestrator.reports.sections.findings import findings
+from orchestrator.reports.sections.provenance import cost_blocks, data_table, reproduction
+from orchestrator.reports.sections.scores import main_tables
+from orchestrator.reports.sections.winners import winner_table
+from orchestrator.reports.summary import (
     notices,
     shown_metrics,
     warning_sentences,
 )
-from reports.tables import Tables
+from orchestrator.reports.tables import Tables
 
 
 def compose(results: Results, columns: Sequence[Column], tables: Tables) -> list[Block]:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from reports.cells import completed
-from reports.document import Figure
-from reports.plots.canvas import (
+from orchestrator.reports.cells import completed
+from orchestrator.reports.document import Figure
+from orchestrator.reports.plots.canvas import (
     GREY,
     arm_colours,
     by_prominence,
@@ -23,9 +23,9 @@ from reports.plots.canvas import (
     text_width,
     ticks,
 )
-from reports.results import Results, Study
-from reports.summary import Metric, main_metric
-from reports.wording import quoted
+from orchestrator.reports.results import Results, Study
+from orchestrator.reports.summary import Metric, main_metric
+from orchestrator.reports.wording import quoted
 
 VERDICTS = {"better": ("#0072B2", "o"), "worse": ("#D55E00", "s"), "unclear": ("#777777", "o")}
 MOST_ROWS = 60

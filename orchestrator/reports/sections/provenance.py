@@ -1,14 +1,14 @@
 """What the sweep ran on, what it cost, and how to run it again."""
 
-from reports.document import (
+from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
     Table,
 )
-from reports.results import Results
-from reports.tables import STATES, Tables
-from reports.wording import (
+from orchestrator.reports.results import Results
+from orchestrator.reports.tables import STATES, Tables
+from orchestrator.reports.wording import (
     counted,
     duration,
     listed,

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from reports.cells import OVERALL
-from reports.flags import FLAGS
-from reports.results import Results
-from reports.scorers import SCORERS
-from reports.tables import Tables
-from reports.wording import counted, listed, number_format, quoted, with_span
+from orchestrator.reports.cells import OVERALL
+from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.results import Results
+from orchestrator.reports.scorers import SCORERS
+from orchestrator.reports.tables import Tables
+from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
 
 
 @dataclass(frozen=True)

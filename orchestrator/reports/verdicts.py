@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from reports.cells import Cell, Column, on_same_rows
-from reports.flags import FLAGS, learned_nothing
-from reports.statistics import ALPHA, Estimate, difference, estimate, holm
+from orchestrator.reports.cells import Cell, Column, on_same_rows
+from orchestrator.reports.flags import FLAGS, learned_nothing
+from orchestrator.reports.statistics import ALPHA, Estimate, difference, estimate, holm
 
 UNLIMITED_SEEDS = 10**9
 SIGNS = {"max": 1, "min": -1, "": 0}

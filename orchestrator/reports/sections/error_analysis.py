@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from reports.cells import Column, labels_of
-from reports.document import Block, Paragraph, Table, section
-from reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
-from reports.plots.predictions import MOST_ANNOTATED, prediction_plots
-from reports.results import Results
-from reports.tables import Tables, class_name
-from reports.wording import counted, one_line, quoted, with_span
+from orchestrator.reports.cells import Column, labels_of
+from orchestrator.reports.document import Block, Paragraph, Table, section
+from orchestrator.reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
+from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_plots
+from orchestrator.reports.results import Results
+from orchestrator.reports.tables import Tables, class_name
+from orchestrator.reports.wording import counted, one_line, quoted, with_span
 
 EXAMPLES = 5
 TEXT_LENGTH = 240

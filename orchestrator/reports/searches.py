@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reports.results import Study, TrialResult
-from reports.wording import setting_text
+from orchestrator.reports.results import Study, TrialResult
+from orchestrator.reports.wording import setting_text
 
 EDGE = 0.05  # this share of a range, at either end, is its edge
 FEWEST_FOR_IMPORTANCE = 6

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from reports.document import Figure
-from reports.plots.canvas import (
+from orchestrator.reports.document import Figure
+from orchestrator.reports.plots.canvas import (
     CHARACTER,
     GREY,
     PALETTE,
@@ -26,10 +26,10 @@ from reports.plots.canvas import (
     text_width,
     ticks,
 )
-from reports.results import Results, Study, TrialResult
-from reports.searches import expected_best, is_number, scored_trials
-from reports.verdicts import SIGNS
-from reports.wording import rounded_setting, setting_text, shortened
+from orchestrator.reports.results import Results, Study, TrialResult
+from orchestrator.reports.searches import expected_best, is_number, scored_trials
+from orchestrator.reports.verdicts import SIGNS
+from orchestrator.reports.wording import rounded_setting, setting_text, shortened
 
 MOST_ARMS = 40
 MOST_SETTINGS = 12

@@ -10,11 +10,17 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from reports.results import Results
-from reports.sections.findings import too_close
-from reports.summary import Metric, noise_sentence, notices, shown_metrics, warning_sentences
-from reports.tables import Tables
-from reports.wording import number, one_line
+from orchestrator.reports.results import Results
+from orchestrator.reports.sections.findings import too_close
+from orchestrator.reports.summary import (
+    Metric,
+    noise_sentence,
+    notices,
+    shown_metrics,
+    warning_sentences,
+)
+from orchestrator.reports.tables import Tables
+from orchestrator.reports.wording import number, one_line
 
 STYLES = {"better": "green", "worse": "red", "baseline": "dim", "unclear": ""}
 ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps

@@ -4,19 +4,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reports.cells import OVERALL
-from reports.document import (
+from orchestrator.reports.cells import OVERALL
+from orchestrator.reports.document import (
     Block,
     Entry,
     Table,
 )
-from reports.flags import FLAGS
-from reports.results import Results
-from reports.summary import (
+from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.results import Results
+from orchestrator.reports.summary import (
     Metric,
     noise_sentence,
 )
-from reports.wording import (
+from orchestrator.reports.wording import (
     listed,
     number,
     quoted,

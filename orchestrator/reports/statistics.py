@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from reports.scorers import SCORERS, centred, tally
+from orchestrator.reports.scorers import SCORERS, centred, tally
 
 ALPHA = 0.05
 POWER = 0.8

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from reports.document import (
+from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
@@ -16,7 +16,7 @@ from reports.document import (
     Table,
     entries,
 )
-from reports.wording import one_line
+from orchestrator.reports.wording import one_line
 
 # The file is also read as it is, so what cannot be markup stays bare: first_last, [0.4, 0.5].
 MARKUP = re.compile(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from reports.cells import val_objective
-from reports.document import (
+from orchestrator.reports.cells import val_objective
+from orchestrator.reports.document import (
     Block,
     Table,
 )
-from reports.results import Arm, Results, Study
-from reports.searches import edges
-from reports.wording import (
+from orchestrator.reports.results import Arm, Results, Study
+from orchestrator.reports.searches import edges
+from orchestrator.reports.wording import (
     MISSING,
     number,
     number_format,

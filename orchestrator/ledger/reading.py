@@ -10,8 +10,8 @@ import numpy as np
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout, StudyLayout, TrialRecord
+from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
 from orchestrator.search.study_state import Standing, standings
-from reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
 from trainables.errors import InputError, suggest
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from reports.cells import read_columns
-from reports.document import Figure
-from reports.formats import html, latex, markdown
-from reports.page import compose
-from reports.plots.canvas import SIGNATURE
-from reports.results import Results
-from reports.tables import Tables, tabulate
+from orchestrator.reports.cells import read_columns
+from orchestrator.reports.document import Figure
+from orchestrator.reports.formats import html, latex, markdown
+from orchestrator.reports.page import compose
+from orchestrator.reports.plots.canvas import SIGNATURE
+from orchestrator.reports.results import Results
+from orchestrator.reports.tables import Tables, tabulate
 
 PAGES = {"report.md": markdown.render, "report.tex": latex.render, "report.html": html.render}
 PLOT_NAME = re.compile(r"(differences|curves|settings|importance|budget|predictions)(-\d+)?")

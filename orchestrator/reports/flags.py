@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from reports.cells import Cell, Column, completed, labels_of, on_same_rows
-from reports.results import Predictions, Results, Study, TrialResult
-from reports.scorers import SCORERS
-from reports.searches import edges
-from reports.statistics import difference
-from reports.wording import counted, quoted, rounded_setting, shortened
+from orchestrator.reports.cells import Cell, Column, completed, labels_of, on_same_rows
+from orchestrator.reports.results import Predictions, Results, Study, TrialResult
+from orchestrator.reports.scorers import SCORERS
+from orchestrator.reports.searches import edges
+from orchestrator.reports.statistics import difference
+from orchestrator.reports.wording import counted, quoted, rounded_setting, shortened
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reports.cells import OVERALL, Cell, Column, labels_of, on_fixed_rows, read_columns, stacked
-from reports.effects import effect_rows
-from reports.flags import Case, raised_flags
-from reports.results import Examples, Predictions, Results, Study
-from reports.scorers import SCORERS, share_of_overall
-from reports.searches import edges, importances
-from reports.statistics import estimate, measure
-from reports.verdicts import compare_arms
+from orchestrator.reports.cells import (
+    OVERALL,
+    Cell,
+    Column,
+    labels_of,
+    on_fixed_rows,
+    read_columns,
+    stacked,
+)
+from orchestrator.reports.effects import effect_rows
+from orchestrator.reports.flags import Case, raised_flags
+from orchestrator.reports.results import Examples, Predictions, Results, Study
+from orchestrator.reports.scorers import SCORERS, share_of_overall
+from orchestrator.reports.searches import edges, importances
+from orchestrator.reports.statistics import estimate, measure
+from orchestrator.reports.verdicts import compare_arms
 
 Row = dict[str, Any]
 STATES = ("complete", "pruned", "diverged", "failed")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from reports.cells import Column, on_same_rows
-from reports.results import Results
-from reports.statistics import ALPHA, combine, estimate, holm
-from reports.wording import setting_text
+from orchestrator.reports.cells import Column, on_same_rows
+from orchestrator.reports.results import Results
+from orchestrator.reports.statistics import ALPHA, combine, estimate, holm
+from orchestrator.reports.wording import setting_text
 
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
 

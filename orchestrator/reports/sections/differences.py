@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from reports.document import (
+from orchestrator.reports.document import (
     Block,
     Paragraph,
     Table,
 )
-from reports.results import Results
-from reports.sections.findings import seeds_would_help, too_close
-from reports.statistics import POWER
-from reports.summary import (
+from orchestrator.reports.results import Results
+from orchestrator.reports.sections.findings import seeds_would_help, too_close
+from orchestrator.reports.statistics import POWER
+from orchestrator.reports.summary import (
     Metric,
     main_metric,
 )
-from reports.tables import Tables
-from reports.wording import (
+from orchestrator.reports.tables import Tables
+from orchestrator.reports.wording import (
     number,
     p_text,
     with_span,

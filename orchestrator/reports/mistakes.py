@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reports.cells import Column, labels_of, on_fixed_rows, ranked_on_val, stacked
-from reports.results import Examples, Results
-from reports.scorers import SCORERS, standardised
-from reports.tables import class_name
-from reports.verdicts import SIGNS
+from orchestrator.reports.cells import Column, labels_of, on_fixed_rows, ranked_on_val, stacked
+from orchestrator.reports.results import Examples, Results
+from orchestrator.reports.scorers import SCORERS, standardised
+from orchestrator.reports.tables import class_name
+from orchestrator.reports.verdicts import SIGNS
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,100 @@
+"""What a trainable may offer, and the types that pass between it and a sweep.
+
+docs/trainables.md says the same for users, who need not import any of it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NewType, NotRequired, Protocol, TypedDict, TypeVar
+
+if TYPE_CHECKING:
+    from trainables.trial import Trial
+
+Phase = Literal["prepare", "search", "replicate"]
+State = Literal["running", "complete", "pruned", "diverged", "failed"]
+Mode = Literal["max", "min"]
+
+# A trainable chooses its own keys, so these types say only how far a config has come.
+WrittenConfig = NewType("WrittenConfig", dict[str, Any])  # as the spec gives it
+CheckedConfig = NewType("CheckedConfig", dict[str, Any])  # valid, and with its defaults
+FetchedConfig = NewType("FetchedConfig", dict[str, Any])  # with each input file as a Path
+
+RUNGS = (1 / 8, 1 / 4, 1 / 2)  # the progress within a stage at which trials are ranked
+
+
+class Job(TypedDict):
+    """A piece of work that trials share. A trainable adds the keys that it needs."""
+
+    size: NotRequired[int]  # its weight in the progress bar
+
+
+class CostEstimate(TypedDict):
+    """What `orchestrate plan` shows. Each list of numbers has an entry per config."""
+
+    trial_seconds: list[float]  # a search trial that is not pruned
+    replicate_seconds: list[float]
+    weights_bytes: list[int]
+    checkpoint_bytes: list[int]
+    stage_bytes: NotRequired[list[int]]  # what each trial may add to the shared cache
+    shared_seconds: float
+    shared_bytes: int
+    shared: list[str]  # sentences on the work that trials share
+    data: list[dict[str, Any]]  # task, split, rows and labels
+
+
+JobT = TypeVar("JobT", bound=Job)
+
+
+class TrainableModule(Protocol[JobT]):
+    """A module with a trainable called `train`. Every other function is an optional hook."""
+
+    def train(self, config: FetchedConfig, seed: int, trial: "Trial") -> Iterator[Any]:
+        """Yields updates, each a mapping such as {"val/accuracy": 0.9}."""
+
+    def train_check(self, config: WrittenConfig, folder: Path) -> CheckedConfig:
+        """Fills in the defaults, or raises ValueError. `folder` is the spec's."""
+
+    def train_unused(self, config: CheckedConfig) -> dict[str, str]:
+        """The dotted keys that have no effect under this config, each with the reason."""
+
+    def train_parts(self, config: CheckedConfig) -> dict[str, CheckedConfig]:
+        """By name, the models of an arm that has several, each tuned on its own."""
+
+    def train_metrics(self, config: CheckedConfig) -> Sequence[str]:
+        """The names of its scores, so that a wrong objective is refused at once."""
+
+    def train_paths(self) -> Sequence[str]:
+        """The names of the settings that hold paths."""
+
+    def train_quick(self, config: CheckedConfig) -> dict[str, Any]:
+        """The overrides for --quick."""
+
+    def train_gpu_share(self, config: CheckedConfig) -> float:
+        """The share of a GPU that a trial gets by default."""
+
+    def train_memory(self, config: CheckedConfig) -> int:
+        """The bytes of main memory that a trial needs, which bounds how many run at once."""
+
+    def train_fetch(
+        self, config: CheckedConfig, data_dir: Path | None, sample: bool
+    ) -> FetchedConfig:
+        """Finds or downloads the inputs. Each Path in the result is hashed, and sent to workers."""
+
+    def train_identity(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Of a study's fixed settings, by dotted key, those that tell it from other studies.
+
+        It leaves out what has its default, so that a new setting keeps stored sweeps resumable.
+        It is also given what it returned before, and settings stored by older releases.
+        """
+
+    def train_revision(self) -> int:
+        """Starts at 1, and rises when the same settings and seed would give other scores."""
+
+    def train_jobs(self, configs: list[FetchedConfig]) -> list[JobT]:
+        """Divides the shared work. By default each config is one job."""
+
+    def train_prepare(self, job: JobT, trial: "Trial") -> None:
+        """Does one job on a worker, before any trial, and fills `trial.shared`."""
+
+    def train_plan(self, configs: list[FetchedConfig], trial: "Trial") -> CostEstimate:
+        """Measures what trials will cost. It gets one config per study."""
