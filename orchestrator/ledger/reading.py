@@ -4,14 +4,23 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 from urllib.parse import quote
 
 import numpy as np
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout, StudyLayout, TrialRecord
-from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from orchestrator.reports.results import (
+    ArmResult,
+    EvaluationSet,
+    Predictions,
+    Results,
+    StudyResult,
+    TrialResult,
+)
 from orchestrator.search.study_state import Standing, standings
+from trainables.contract import Phase, State
 from trainables.errors import InputError, suggest
 
 
@@ -22,13 +31,14 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
         if baseline is not None and baseline not in names:
             raise InputError(f'the baseline "{baseline}" is no arm. {suggest(baseline, names)}')
         by_study = standings(layout, ledger.trials())
-        convert = functools.partial(_trial, ledger, _predictions(ledger))
         link, manifest = ledger.fact("mlflow_link"), ledger.fact("manifest")
         commit = {"git commit": manifest["git_commit"]} if manifest["git_commit"] else {}
+        environment = manifest["packages"] | commit | {"hardware": manifest["hardware"]}
+        convert = functools.partial(_trial, ledger, _predictions(ledger), environment)
         return Results(
             name=layout.name,
             arms=[
-                Arm(
+                ArmResult(
                     arm.name,
                     arm.ablated,
                     arm.settings,
@@ -41,8 +51,6 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
             metric=layout.objective.metric,
             mode=layout.objective.mode,
             earlier_seeds=[n for n in ledger.fact("finished_seeds", []) if n < layout.seeds],
-            versions=manifest["packages"] | commit,
-            hardware=manifest["hardware"],
             wall_seconds=ledger.fact("wall_seconds", 0.0),
             shared_seconds=ledger.fact("shared_seconds", 0.0),
             **layout.model_dump(
@@ -61,11 +69,11 @@ def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, Standing]) -
 
 def _study(
     study: StudyLayout, standing: Standing, convert: Callable[[TrialRecord], TrialResult]
-) -> Study:
+) -> StudyResult:
     current = {trial.id for trial in standing.finished()}
     superseded = [trial for trial in standing.trials if trial.finished and trial.id not in current]
     leader = standing.leader
-    return Study(
+    return StudyResult(
         id=study.id,
         part=study.part,
         space=study.space,
@@ -78,14 +86,17 @@ def _study(
 
 
 def _trial(
-    ledger: Ledger, predictions: dict[int, dict[str, Predictions]], trial: TrialRecord
+    ledger: Ledger,
+    predictions: dict[int, dict[str, Predictions]],
+    environment: dict[str, str],
+    trial: TrialRecord,
 ) -> TrialResult:
     return TrialResult(
         id=str(trial.id),
-        phase=trial.phase,
+        phase=cast(Phase, trial.phase),
         number=trial.number,
         seed=trial.seed,
-        state=trial.state,
+        state=cast(State, trial.state),
         objective=trial.objective,
         seconds=trial.seconds,
         error=trial.error,
@@ -94,17 +105,18 @@ def _trial(
         curve=[{"stage": ""} | report for _, report in ledger.reports(trial.id)],
         predictions=predictions.get(trial.id, {}),
         notes=trial.notes,
+        environment=environment,
     )
 
 
 def _predictions(ledger: Ledger) -> dict[int, dict[str, Predictions]]:
     @functools.cache
-    def examples(digest: str) -> Examples:
+    def examples(digest: str) -> EvaluationSet:
         stored = ledger.examples(digest)
         labels, groups = (
             None if stored[k] is None else np.array(stored[k]) for k in ("labels", "groups")
         )
-        return Examples(
+        return EvaluationSet(
             digest, stored["scorer"], labels, stored["texts"], stored["classes"], groups
         )
 

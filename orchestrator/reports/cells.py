@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from orchestrator.reports.results import (
+    ArmResult,
+    EvaluationSet,
+    Predictions,
+    Results,
+    StudyResult,
+    TrialResult,
+)
 from orchestrator.reports.scorers import SCORERS, share_of_overall
 from orchestrator.reports.statistics import Measurement, combine, measure
 
@@ -24,8 +31,8 @@ MODE_WORDS = {
 
 @dataclass(frozen=True)
 class Cell:
-    arm: Arm
-    studies: Sequence[Study]  # those that score this metric
+    arm: ArmResult
+    studies: Sequence[StudyResult]  # those that score this metric
     measurement: Measurement
     tasks: Mapping[str, Sequence[Predictions]]  # what the score is made of, one entry per seed
     bounds: tuple[float, float] | None
@@ -41,14 +48,14 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Column:
+class MetricColumn:
     metric: str
     split: str  # heldout, or val if the trainable reports no held-out score
     mode: str  # max, min, or "" if unknown
     cells: Mapping[str, Cell]  # by arm
 
 
-def read_columns(results: Results) -> list[Column]:
+def read_columns(results: Results) -> list[MetricColumn]:
     trials = [t for arm in results.arms for study in arm.studies for t in completed(study)]
     keys = dict.fromkeys(key for trial in trials for key in trial.metrics)
     splits = {key.removeprefix("heldout/"): "heldout" for key in keys if key.startswith("heldout/")}
@@ -56,11 +63,11 @@ def read_columns(results: Results) -> list[Column]:
     columns = []
     for metric in sorted(splits, key=lambda name: name == OVERALL):
         cells = {arm.name: read_cell(arm, metric, splits[metric]) for arm in results.arms}
-        columns.append(Column(metric, splits[metric], mode_of(metric, cells, results), cells))
+        columns.append(MetricColumn(metric, splits[metric], mode_of(metric, cells, results), cells))
     return columns
 
 
-def completed(study: Study) -> list[TrialResult]:
+def completed(study: StudyResult) -> list[TrialResult]:
     ordered = sorted(study.replicates, key=lambda trial: trial.number)
     return [trial for trial in ordered if trial.state == "complete"]
 
@@ -77,7 +84,7 @@ def mode_of(metric: str, cells: Mapping[str, Cell], results: Results) -> str:
     return results.mode if results.metric == OVERALL else ""
 
 
-def read_cell(arm: Arm, metric: str, split: str) -> Cell:
+def read_cell(arm: ArmResult, metric: str, split: str) -> Cell:
     """A seed counts once every study that scores the metric has completed it."""
     studies = studies_of(arm, metric, split)
     by_seed = [
@@ -98,7 +105,7 @@ def read_cell(arm: Arm, metric: str, split: str) -> Cell:
     return Cell(arm, studies, measurement, tasks, bounds_of(tasks, metric), mismatch=False)
 
 
-def studies_of(arm: Arm, metric: str, split: str) -> Sequence[Study]:
+def studies_of(arm: ArmResult, metric: str, split: str) -> Sequence[StudyResult]:
     own = [study for study in arm.studies if study.part == metric]
     # A study with no result yet may still report the metric, so its mean has to wait for it.
     possible = [
@@ -165,7 +172,7 @@ def stacked(stored: Sequence[Predictions]) -> np.ndarray:
     return np.array([entry.values for entry in stored], dtype=float)
 
 
-def labels_of(examples: Examples) -> np.ndarray:
+def labels_of(examples: EvaluationSet) -> np.ndarray:
     return np.asarray(() if examples.labels is None else examples.labels, dtype=float)
 
 
@@ -183,13 +190,13 @@ def on_same_rows(cell: Cell, other: Cell) -> bool:
     return all(cell.rows(seed) == other.rows(seed) for seed in cell.seeds if seed in other.seeds)
 
 
-def val_objective(arm: Arm) -> float:
+def val_objective(arm: ArmResult) -> float:
     """The mean over replicates, by which an arm may be chosen. NaN until each study has one."""
     by_study = [[t.objective for t in completed(s) if t.objective is not None] for s in arm.studies]
     return float(np.mean([np.mean(scores) for scores in by_study])) if all(by_study) else np.nan
 
 
-def ranked_on_val(results: Results) -> list[Arm]:
+def ranked_on_val(results: Results) -> list[ArmResult]:
     """The arms that have a result, best first."""
     scores = {arm.name: val_objective(arm) for arm in results.arms}
     arms = [arm for arm in results.arms if np.isfinite(scores[arm.name])]

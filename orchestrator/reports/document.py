@@ -31,19 +31,19 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Entry:
+class PageCell:
     text: str
     bold: bool = False
     url: str = ""
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     headers: Sequence[str]
     kinds: str  # a letter per column: n for a name, d for digits, t for text that may wrap
-    rows: Sequence[Sequence[str | Entry]]
+    rows: Sequence[Sequence[str | PageCell]]
     note: str = ""  # stands above the table
-    footer: Sequence[Sequence[str | Entry]] = ()  # rows below a rule
+    footer: Sequence[Sequence[str | PageCell]] = ()  # rows below a rule
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Figure:
     png: bytes
 
 
-Block = Heading | Paragraph | Notice | Bullets | Code | Table | Figure
+Block = Heading | Paragraph | Notice | Bullets | Code | PageTable | Figure
 
 
-def entries(row: Sequence[str | Entry]) -> list[Entry]:
-    return [Entry(entry) if isinstance(entry, str) else entry for entry in row]
+def entries(row: Sequence[str | PageCell]) -> list[PageCell]:
+    return [PageCell(entry) if isinstance(entry, str) else entry for entry in row]
 
 
 def section(title: str, blocks: Sequence[Block], level: int = 2) -> list[Block]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import Column, on_same_rows
+from orchestrator.reports.cells import MetricColumn, on_same_rows
 from orchestrator.reports.results import Results
 from orchestrator.reports.statistics import ALPHA, combine, estimate, holm
 from orchestrator.reports.wording import setting_text
@@ -15,7 +15,7 @@ from orchestrator.reports.wording import setting_text
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
 
 
-def effect_rows(results: Results, column: Column) -> list[dict[str, Any]]:
+def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
     """Each value against the baseline's, averaged over the other keys. Holm's correction covers
     all effects of a metric. An effect is left out if one of its arms cannot be compared."""
     grid = full_grid(results)

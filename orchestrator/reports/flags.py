@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import Cell, Column, completed, labels_of, on_same_rows
-from orchestrator.reports.results import Predictions, Results, Study, TrialResult
+from orchestrator.reports.cells import Cell, MetricColumn, completed, labels_of, on_same_rows
+from orchestrator.reports.results import Predictions, Results, StudyResult, TrialResult
 from orchestrator.reports.scorers import SCORERS
 from orchestrator.reports.searches import edges
 from orchestrator.reports.statistics import difference
@@ -19,7 +19,7 @@ from orchestrator.reports.wording import counted, quoted, rounded_setting, short
 @dataclass(frozen=True)
 class Case:
     results: Results
-    column: Column
+    column: MetricColumn
     cell: Cell
 
     @property
@@ -111,7 +111,7 @@ def commonest_error(trials: Sequence[TrialResult]) -> str:
     return f" ({shortened(errors.most_common(1)[0][0], 200)})" if errors else ""
 
 
-def in_part(study: Study) -> str:
+def in_part(study: StudyResult) -> str:
     return f" for {study.part}" if study.part else ""
 
 
@@ -126,7 +126,7 @@ def unfinished(case: Case) -> list[str]:
     return facts
 
 
-def search_found_nothing(study: Study) -> bool:
+def search_found_nothing(study: StudyResult) -> bool:
     return 0 < study.budget <= len(study.search) and study.winner is None
 
 
@@ -188,42 +188,42 @@ def no_direction(case: Case) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Flag:
+class Rule:
     check: Callable[[Case], list[str]]
     meaning: str
     grave: bool = False  # the score does not mean what it seems to, so it is never shown as best
 
 
 FLAGS = {
-    "no-result": Flag(no_result, "There is no score"),
-    "collapsed": Flag(
+    "no-result": Rule(no_result, "There is no score"),
+    "collapsed": Rule(
         collapsed, "The model gives one answer to all or nearly all examples", grave=True
     ),
-    "untrained": Flag(untrained, "No stage trained the task's head", grave=True),
-    "diverged": Flag(
+    "untrained": Rule(untrained, "No stage trained the task's head", grave=True),
+    "diverged": Rule(
         lost_replicates("diverged"),
         "Replicates diverged, and a mean over the others flatters the arm",
         grave=True,
     ),
-    "failed": Flag(
+    "failed": Rule(
         lost_replicates("failed"), "Replicates failed, and are not in the mean", grave=True
     ),
-    "unfinished": Flag(unfinished, "Not all trials have run, so budgets may be unequal"),
-    "search-failed": Flag(failed_search, "Search trials failed, which cost the arm some budget"),
-    "edge": Flag(edge, "A winning setting is at the edge of its range; a wider one may do better"),
-    "no-heldout": Flag(no_heldout, "Scored on the data that chose the model, so it is optimistic"),
-    "shared-texts": Flag(shared_texts, "Some scored rows have a text that is also in train or val"),
-    "other-rows": Flag(other_rows, "Scored on other rows than the baseline, so not compared"),
-    "duplicate": Flag(
+    "unfinished": Rule(unfinished, "Not all trials have run, so budgets may be unequal"),
+    "search-failed": Rule(failed_search, "Search trials failed, which cost the arm some budget"),
+    "edge": Rule(edge, "A winning setting is at the edge of its range; a wider one may do better"),
+    "no-heldout": Rule(no_heldout, "Scored on the data that chose the model, so it is optimistic"),
+    "shared-texts": Rule(shared_texts, "Some scored rows have a text that is also in train or val"),
+    "other-rows": Rule(other_rows, "Scored on other rows than the baseline, so not compared"),
+    "duplicate": Rule(
         duplicate, "The arm's settings come to those of another, whose trials it shares"
     ),
-    "not-scored": Flag(not_scored, "Complete replicates did not report the metric"),
-    "one-seed": Flag(one_seed, "Seed noise cannot be estimated, so there is no verdict"),
-    "no-spread": Flag(no_spread, "Every seed gave the same value, so its interval has no width"),
-    "mismatch": Flag(
+    "not-scored": Rule(not_scored, "Complete replicates did not report the metric"),
+    "one-seed": Rule(one_seed, "Seed noise cannot be estimated, so there is no verdict"),
+    "no-spread": Rule(no_spread, "Every seed gave the same value, so its interval has no width"),
+    "mismatch": Rule(
         mismatch, "The saved predictions do not give the reported score, so only seeds are counted"
     ),
-    "no-direction": Flag(
+    "no-direction": Rule(
         no_direction, "It is not known whether higher is better, so there is no verdict"
     ),
 }

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.reports.cells import Column, labels_of, on_fixed_rows, ranked_on_val, stacked
-from orchestrator.reports.results import Examples, Results
+from orchestrator.reports.cells import (
+    MetricColumn,
+    labels_of,
+    on_fixed_rows,
+    ranked_on_val,
+    stacked,
+)
+from orchestrator.reports.results import EvaluationSet, Results
 from orchestrator.reports.scorers import SCORERS, standardised
 from orchestrator.reports.tables import class_name
 from orchestrator.reports.verdicts import SIGNS
@@ -18,7 +24,7 @@ class Answers:
     """One arm's predictions for one task."""
 
     arm: str
-    examples: Examples
+    examples: EvaluationSet
     values: np.ndarray  # [seeds, examples]
     errors: np.ndarray  # [examples], the mean over seeds
 
@@ -46,7 +52,7 @@ class Answers:
         return Counter(zip(labels.ravel().tolist(), self.values.ravel().tolist(), strict=True))
 
 
-def answers_by_rank(results: Results, column: Column) -> list[Answers]:
+def answers_by_rank(results: Results, column: MetricColumn) -> list[Answers]:
     """Of each arm with usable predictions. The order is by val, so held-out rows choose nothing."""
     answers = []
     for arm in ranked_on_val(results):
@@ -59,7 +65,7 @@ def answers_by_rank(results: Results, column: Column) -> list[Answers]:
     return answers
 
 
-def errors_of(examples: Examples, values: np.ndarray, mode: str) -> np.ndarray:
+def errors_of(examples: EvaluationSet, values: np.ndarray, mode: str) -> np.ndarray:
     if examples.scorer == "mean":
         return -SIGNS[mode] * values
     if SCORERS[examples.scorer].of_classes:

@@ -2,14 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.reports.cells import Column
-from orchestrator.reports.document import (
-    Block,
-    Bullets,
-    Heading,
-    Notice,
-    section,
-)
+from orchestrator.reports.cells import MetricColumn
+from orchestrator.reports.document import Block, Bullets, Heading, Notice, section
 from orchestrator.reports.plots.canvas import house_style
 from orchestrator.reports.plots.replicates import curve_plots, difference_plots
 from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
@@ -20,15 +14,11 @@ from orchestrator.reports.sections.findings import findings
 from orchestrator.reports.sections.provenance import cost_blocks, data_table, reproduction
 from orchestrator.reports.sections.scores import main_tables
 from orchestrator.reports.sections.winners import winner_table
-from orchestrator.reports.summary import (
-    notices,
-    shown_metrics,
-    warning_sentences,
-)
+from orchestrator.reports.summary import notices, shown_metrics, warning_sentences
 from orchestrator.reports.tables import Tables
 
 
-def compose(results: Results, columns: Sequence[Column], tables: Tables) -> list[Block]:
+def compose(results: Results, columns: Sequence[MetricColumn], tables: Tables) -> list[Block]:
     metrics = shown_metrics(tables)
     warnings = warning_sentences(tables.warnings, len(results.arms))
     sentences = findings(results, metrics, tables.effects)

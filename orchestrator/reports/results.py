@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from trainables.contract import Mode, Phase, State
+
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class EvaluationSet:
     """The rows on which a metric was scored. Equal digests mean the same rows and scorer."""
 
     digest: str
@@ -21,7 +23,7 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    examples: Examples
+    examples: EvaluationSet
     values: np.ndarray
     facts: Mapping[str, Any] = field(default_factory=dict)  # see Trial.save_predictions
 
@@ -31,23 +33,25 @@ class TrialResult:
     """A finished trial."""
 
     id: str
-    phase: str  # search or replicate
+    phase: Phase
     number: int  # k-th search trial or k-th seed, from 0
     seed: int
-    state: str  # complete, pruned, diverged or failed
+    state: State
     objective: float | None  # on val
     seconds: float
     error: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)  # the searched keys' values
     metrics: Mapping[str, float] = field(default_factory=dict)  # val/sst, heldout/sst, train/loss
-    # Every report in order: its metrics, `stage` ("" if none) and, if given, `progress`.
+    # Every update in order: its metrics, `stage` ("" if none) and, if given, `progress`.
     curve: Sequence[Mapping[str, Any]] = ()
     predictions: Mapping[str, Predictions] = field(default_factory=dict)  # by metric, as "sst"
     notes: Mapping[str, str] = field(default_factory=dict)  # such as device and precision
+    # What it ran on: Python, package versions, the git commit, hardware and the code's digest.
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyResult:
     """One search and the replicates of its winner."""
 
     id: str
@@ -59,26 +63,30 @@ class Study:
     replicates: Sequence[TrialResult] = ()  # of the winner, in any state
     superseded: Sequence[TrialResult] = ()  # of an earlier winner or budget: in no table
 
+    @property
+    def trials(self) -> list[TrialResult]:
+        return [*self.search, *self.replicates]
+
 
 @dataclass(frozen=True)
-class Arm:
+class ArmResult:
     """A row of the table. With several studies, replicates with one seed together make one
     result, and a metric that several of them report (`overall`) is their mean."""
 
     name: str
     ablated: Mapping[str, Any]  # its values of the `ablate` keys; empty for an entry of `arms`
     settings: Mapping[str, Any]  # all fixed settings, by dotted key
-    studies: Sequence[Study]
+    studies: Sequence[StudyResult]
     runs_url: str = ""  # its runs in the MLflow UI
 
 
 @dataclass(frozen=True)
 class Results:
     name: str
-    arms: Sequence[Arm]
+    arms: Sequence[ArmResult]
     baseline: str
     metric: str = "overall"  # the objective
-    mode: str = "max"
+    mode: Mode = "max"
     seeds: int = 1  # replicates planned per study
     design: str = "grid"  # or one_at_a_time
     sampler: str = "tpe"
@@ -87,8 +95,6 @@ class Results:
     earlier_seeds: Sequence[int] = ()  # smaller seed counts at which the sweep had finished before
     references: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # row -> metric
     command: str = ""  # reproduces the sweep
-    versions: Mapping[str, str] = field(default_factory=dict)  # packages, Python, git commit
-    hardware: str = ""
     wall_seconds: float = 0.0
     shared_seconds: float = 0.0  # spent on work that trials share, such as the encoder pass
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.reports.results import Study, TrialResult
+from orchestrator.reports.results import StudyResult, TrialResult
 from orchestrator.reports.wording import setting_text
 
 EDGE = 0.05  # this share of a range, at either end, is its edge
 FEWEST_FOR_IMPORTANCE = 6
 POINTS_OF_A_CURVE = 200
 
-Range = Mapping[str, list[Any]]
+SearchedRange = Mapping[str, list[Any]]
 
 
-def edges(study: Study) -> dict[str, str]:
+def edges(study: StudyResult) -> dict[str, str]:
     """The winner's settings that lie at an end of their range: key -> "lower" or "upper"."""
     winner = study.winner or {}
     ends = {key: end_of(winner[key], study.space[key]) for key in study.space if key in winner}
     return {key: end for key, end in ends.items() if end}
 
 
-def end_of(value: Any, searched: Range) -> str:
+def end_of(value: Any, searched: SearchedRange) -> str:
     ((kind, values),) = searched.items()
     if not all(is_number(entry) for entry in values):
         return ""
@@ -44,7 +44,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def importances(study: Study, mode: str) -> dict[str, float]:
+def importances(study: StudyResult, mode: str) -> dict[str, float]:
     """For each setting alone, the adjusted share of the variance in the trials' ranks that a
     parabola in it explains (for a choice, a mean per value). Chance gives 0 on average."""
     trials = [trial for trial in study.search if trial.state != "failed"]
@@ -85,7 +85,7 @@ def regressors(values: Sequence[Any], kind: str) -> np.ndarray:
     return np.vander((places - places.mean()) / (places.std() or 1), 3)
 
 
-def expected_best(study: Study, mode: str) -> dict[int, float]:
+def expected_best(study: StudyResult, mode: str) -> dict[int, float]:
     """The expected best val score of 1, 2, ... trials drawn at random from those that ran
     (Dodge et al. 2019). A trial with no score used up budget, and counts as the worst."""
     scores = [trial.objective for trial in scored_trials(study)]
@@ -98,6 +98,6 @@ def expected_best(study: Study, mode: str) -> dict[int, float]:
     return {int(draws): float(np.diff(at_most**draws) @ ordered) for draws in budgets}
 
 
-def scored_trials(study: Study) -> list[TrialResult]:
+def scored_trials(study: StudyResult) -> list[TrialResult]:
     finished = [trial for trial in study.search if trial.state in ("complete", "pruned")]
     return [trial for trial in finished if trial.objective is not None]

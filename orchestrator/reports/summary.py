@@ -15,7 +15,7 @@ from orchestrator.reports.wording import counted, listed, number_format, quoted,
 
 
 @dataclass(frozen=True)
-class Metric:
+class ShownMetric:
     name: str
     mode: str
     scorer: str
@@ -47,7 +47,7 @@ def is_fraction(scorer: str) -> bool:
     return scorer not in ("", "mean")
 
 
-def shown_metrics(tables: Tables) -> list[Metric]:
+def shown_metrics(tables: Tables) -> list[ShownMetric]:
     """With a single task, `overall` only repeats it and is left out."""
     metrics = []
     for about in tables.metrics.itertuples():
@@ -56,14 +56,14 @@ def shown_metrics(tables: Tables) -> list[Metric]:
         # Fractions get the same digits however near 0 they are.
         form = number_format([1.0] if is_fraction(about.scorer) else list(rows["mean"]), margins)
         metrics.append(
-            Metric(
+            ShownMetric(
                 about.metric, about.mode, about.scorer, about.trivial, form, [*rows.itertuples()]
             )
         )
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 
 
-def main_metric(results: Results, metrics: Sequence[Metric]) -> Metric:
+def main_metric(results: Results, metrics: Sequence[ShownMetric]) -> ShownMetric:
     return next((metric for metric in metrics if metric.name == results.metric), metrics[0])
 
 
@@ -79,7 +79,7 @@ def notices(results: Results) -> list[str]:
     return [*results.notices, added]
 
 
-def noise_sentence(metrics: Sequence[Metric]) -> str:
+def noise_sentence(metrics: Sequence[ShownMetric]) -> str:
     """Says what the intervals count, or nothing if there are none."""
     partial = [m.name for m in metrics if any(row.noise == "seeds" for row in m.rows)]
     full = any(row.noise == "seeds+examples" for metric in metrics for row in metric.rows)

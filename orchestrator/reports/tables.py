@@ -12,7 +12,7 @@ import pandas as pd
 from orchestrator.reports.cells import (
     OVERALL,
     Cell,
-    Column,
+    MetricColumn,
     labels_of,
     on_fixed_rows,
     read_columns,
@@ -20,14 +20,15 @@ from orchestrator.reports.cells import (
 )
 from orchestrator.reports.effects import effect_rows
 from orchestrator.reports.flags import Case, raised_flags
-from orchestrator.reports.results import Examples, Predictions, Results, Study
+from orchestrator.reports.results import EvaluationSet, Predictions, Results, StudyResult
 from orchestrator.reports.scorers import SCORERS, share_of_overall
 from orchestrator.reports.searches import edges, importances
 from orchestrator.reports.statistics import estimate, measure
 from orchestrator.reports.verdicts import compare_arms
+from trainables.contract import State
 
-Row = dict[str, Any]
-STATES = ("complete", "pruned", "diverged", "failed")
+TableRow = dict[str, Any]
+STATES: tuple[State, ...] = ("complete", "pruned", "diverged", "failed")
 FACTS = ("train_rows", "val_rows", "unlabelled_rows", "cut_texts", "max_length", "shared_texts")
 COLUMNS = {
     "trials": "trial arm phase seed state objective seconds error",
@@ -58,7 +59,7 @@ def build_tables(results: Results) -> Tables:
     return tabulate(results, read_columns(results))
 
 
-def tabulate(results: Results, columns: Sequence[Column]) -> Tables:
+def tabulate(results: Results, columns: Sequence[MetricColumn]) -> Tables:
     ablation, warnings = [], []
     for column in columns:
         flags = {arm: raised_flags(Case(results, column, c)) for arm, c in column.cells.items()}
@@ -82,11 +83,11 @@ def tabulate(results: Results, columns: Sequence[Column]) -> Tables:
     )
 
 
-def frame(name: str, rows: Iterable[Row]) -> pd.DataFrame:
+def frame(name: str, rows: Iterable[TableRow]) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=COLUMNS[name].split())
 
 
-def own_studies(results: Results) -> dict[str, list[Study]]:
+def own_studies(results: Results) -> dict[str, list[StudyResult]]:
     """By arm. A study that several arms share ran once, and belongs to the first."""
     owners = {study.id: arm.name for arm in reversed(results.arms) for study in arm.studies}
     return {arm.name: [s for s in arm.studies if owners[s.id] == arm.name] for arm in results.arms}
@@ -97,7 +98,7 @@ def trials_frame(results: Results) -> pd.DataFrame:
         (arm, study.part, superseded, trial)
         for arm, studies in own_studies(results).items()
         for study in studies
-        for superseded, trials in enumerate(([*study.search, *study.replicates], study.superseded))
+        for superseded, trials in enumerate((study.trials, study.superseded))
         for trial in sorted(trials, key=lambda t: (t.phase != "search", t.number))
     ]
     fixed = [
@@ -132,9 +133,14 @@ def column_of(key: str, entries: Sequence[Mapping[str, Any]]) -> pd.Series:
     return pd.Series(values, dtype="Int64" if whole else None)
 
 
-def metric_row(column: Column, baseline: str) -> Row:
+def metric_row(column: MetricColumn, baseline: str) -> TableRow:
     """Where arms differ in their rows, this describes the baseline's."""
-    row: Row = {"metric": column.metric, "split": column.split, "mode": column.mode, "scorer": ""}
+    row: TableRow = {
+        "metric": column.metric,
+        "split": column.split,
+        "mode": column.mode,
+        "scorer": "",
+    }
     cells = [column.cells[baseline], *column.cells.values()]
     cell = next((cell for cell in cells if cell.tasks and not cell.mismatch), None)
     if cell is None:
@@ -168,7 +174,7 @@ def score_of_one_answer(stored: Predictions) -> float:
     return float(SCORERS[stored.examples.scorer].compute(labels, np.full_like(labels, answer))[0])
 
 
-def winner_rows(results: Results) -> Iterator[Row]:
+def winner_rows(results: Results) -> Iterator[TableRow]:
     for arm in results.arms:
         for study in arm.studies:
             ends, shares = edges(study), importances(study, results.mode)
@@ -183,7 +189,7 @@ def winner_rows(results: Results) -> Iterator[Row]:
                 }
 
 
-def recall_rows(column: Column) -> Iterator[Row]:
+def recall_rows(column: MetricColumn) -> Iterator[TableRow]:
     for arm, cell in column.cells.items():
         stored = cell.tasks.get(column.metric, [])
         if not on_fixed_rows(stored) or not SCORERS[stored[0].examples.scorer].of_classes:
@@ -209,12 +215,12 @@ def recall_rows(column: Column) -> Iterator[Row]:
             }
 
 
-def class_name(examples: Examples, index: float) -> str:
+def class_name(examples: EvaluationSet, index: float) -> str:
     known = float(index).is_integer() and 0 <= index < len(examples.classes)
     return examples.classes[int(index)] if known else f"{index:g}"
 
 
-def cost_rows(results: Results) -> Iterator[Row]:
+def cost_rows(results: Results) -> Iterator[TableRow]:
     for arm, studies in own_studies(results).items():
         phases = {
             "search": [trial for study in studies for trial in study.search],

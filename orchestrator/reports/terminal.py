@@ -13,7 +13,7 @@ from rich.text import Text
 from orchestrator.reports.results import Results
 from orchestrator.reports.sections.findings import too_close
 from orchestrator.reports.summary import (
-    Metric,
+    ShownMetric,
     noise_sentence,
     notices,
     shown_metrics,
@@ -34,7 +34,7 @@ def terminal_table(results: Results, tables: Tables) -> RenderableType:
         notes.append("Verdicts are stricter than the intervals: they allow for the number of arms.")
     return Group(
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
-        Scores(metrics, compared=len(results.arms) > 1),
+        ScoreTable(metrics, compared=len(results.arms) > 1),
         *(Text(one_line(note), "dim") for note in notes if note),
         *(
             Text.assemble((f"{flag}: ", "yellow"), one_line(text))
@@ -44,10 +44,10 @@ def terminal_table(results: Results, tables: Tables) -> RenderableType:
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoreTable:
     """A block of rows per metric. Words wrap before numbers do, and nothing is cut off."""
 
-    metrics: Sequence[Metric]
+    metrics: Sequence[ShownMetric]
     compared: bool
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -67,7 +67,7 @@ class Scores:
                 table.add_row(*row)
         yield table
 
-    def block(self, metric: Metric) -> list[list[Text]]:
+    def block(self, metric: ShownMetric) -> list[list[Text]]:
         rows = [[Text(one_line(metric.name), "bold cyan"), Text(metric.scale, "cyan")]]
         rows += [self.row(metric, row) for row in metric.rows]
         if math.isfinite(metric.trivial):
@@ -75,7 +75,7 @@ class Scores:
             rows.append([Text("(trivial)", "dim"), Text(trivial, "dim"), Text()])
         return rows
 
-    def row(self, metric: Metric, row: Any) -> list[Text]:
+    def row(self, metric: ShownMetric, row: Any) -> list[Text]:
         arm = Text(one_line(row.arm))
         score = Text(metric.score(row), "bold" if row.best else "")
         flags = Text(row.flags, "yellow")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import Cell, Column, on_same_rows
+from orchestrator.reports.cells import Cell, MetricColumn, on_same_rows
 from orchestrator.reports.flags import FLAGS, learned_nothing
 from orchestrator.reports.statistics import ALPHA, Estimate, difference, estimate, holm
 
@@ -14,7 +14,7 @@ SIGNS = {"max": 1, "min": -1, "": 0}
 
 
 def compare_arms(
-    column: Column, baseline: str, flags: Mapping[str, Collection[str]]
+    column: MetricColumn, baseline: str, flags: Mapping[str, Collection[str]]
 ) -> list[dict[str, Any]]:
     """One row per arm. `flags` holds the names of each arm's flags in this column."""
     base = column.cells[baseline]
@@ -76,7 +76,9 @@ def verdict(delta: Estimate, p: float, mode: str, cell: Cell, baseline: Cell) ->
 
 
 def clearly_best(
-    column: Column, rows: Mapping[str, Mapping[str, Any]], flags: Mapping[str, Collection[str]]
+    column: MetricColumn,
+    rows: Mapping[str, Mapping[str, Any]],
+    flags: Mapping[str, Collection[str]],
 ) -> str | None:
     """The arm that beats every other in a paired test, and whose verdicts say the same."""
     sign = SIGNS[column.mode]

@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from orchestrator.reports.results import Arm, Examples, Predictions, Results, Study, TrialResult
+from orchestrator.reports.results import (
+    ArmResult,
+    EvaluationSet,
+    Predictions,
+    Results,
+    StudyResult,
+    TrialResult,
+)
 from orchestrator.reports.scorers import SCORERS, share_of_overall
 
 SPACE = {"frozen.lr": {"loguniform": [1e-4, 1e-1]}, "dropout": {"uniform": [0, 0.5]}}
@@ -23,7 +30,7 @@ def make_examples(task, scorer, classes, rows):
     labels = rng.integers(classes, size=rows) if classes else rng.uniform(0, 5, rows)
     texts = [[f"Text {row} of {task}, about as long as a short sentence." for row in range(rows)]]
     names = [f"class {index}" for index in range(classes)]
-    return Examples(f"{task}-{rows}", scorer, labels.astype(float), texts, names)
+    return EvaluationSet(f"{task}-{rows}", scorer, labels.astype(float), texts, names)
 
 
 def predict(examples, skill, arm, seed):
@@ -101,14 +108,14 @@ def make_arm(name, skill, *, seeds=3, trials=0, rows=300, tasks=TASKS, facts=Non
     ]
     search = search_trials(name, skill, trials)
     winner = max(search, key=lambda trial: trial.objective).params if trials else {}
-    study = Study(name, "", SPACE if trials else {}, trials, winner, search, replicates)
-    return Arm(name, ablated or {}, {}, [study])
+    study = StudyResult(name, "", SPACE if trials else {}, trials, winner, search, replicates)
+    return ArmResult(name, ablated or {}, {}, [study])
 
 
 def plain_arm(name, scores, key="heldout/overall"):
     """An arm of a trainable that stores no predictions."""
     replicates = [replicate(number, {key: score}) for number, score in enumerate(scores)]
-    return Arm(name, {}, {}, [Study(name, "", {}, 0, {}, (), replicates)])
+    return ArmResult(name, {}, {}, [StudyResult(name, "", {}, 0, {}, (), replicates)])
 
 
 def with_study(arm, **changes):

@@ -4,7 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from orchestrator.reports.document import Bullets, Code, Entry, Heading, Paragraph, Table
+from orchestrator.reports.document import Bullets, Code, Heading, PageCell, PageTable, Paragraph
 from orchestrator.reports.formats import html, markdown
 
 PIECES = [*"\\`*_|~$#[]()<>&!-+=:.;\"' a1é", "<script>", "&amp;", "&#35;", "1. ", "](", "<a@b.c>"]
@@ -28,7 +28,7 @@ class Page(HTMLParser):
 
 
 def blocks(text):
-    table = Table([text, "x"], "nt", [[Entry(text, url="http://127.0.0.1/#/a b(c)"), text]])
+    table = PageTable([text, "x"], "nt", [[PageCell(text, url="http://127.0.0.1/#/a b(c)"), text]])
     return [Heading(text), Paragraph(text), Bullets([("", text)]), table, Code(text)]
 
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from orchestrator.reports.cells import read_columns
 from orchestrator.reports.mistakes import answers_by_rank, fixed_rows, worst_rows
-from orchestrator.reports.results import Examples, Predictions
+from orchestrator.reports.results import EvaluationSet, Predictions
 from tests.reports.sweeps import plain_arm, scored_replicate, sweep, with_study
 
 
 def ranked_answers(scorer, labels, **arms):
     """Each arm is its val score and its predictions at each seed."""
-    examples = Examples("rows", scorer, np.array(labels, dtype=float))
+    examples = EvaluationSet("rows", scorer, np.array(labels, dtype=float))
     built = []
     for name, (val, seeds) in arms.items():
         trials = [

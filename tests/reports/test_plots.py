@@ -1,5 +1,5 @@
 from orchestrator.reports.plots.replicates import curves_of
-from orchestrator.reports.results import Study
+from orchestrator.reports.results import StudyResult
 from tests.reports.sweeps import replicate
 
 
@@ -8,7 +8,7 @@ def curves(*by_seed):
         replicate(seed, {}, curve=[{"stage": s, "progress": p, "val/x": v} for s, p, v in reports])
         for seed, reports in enumerate(by_seed)
     ]
-    return curves_of(Study("s", "", {}, 0, {}, (), trials), ["val/x"], by_progress=True)
+    return curves_of(StudyResult("s", "", {}, 0, {}, (), trials), ["val/x"], by_progress=True)
 
 
 def test_a_final_report_of_the_chosen_epoch_does_not_hide_the_last_one():

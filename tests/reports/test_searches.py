@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from orchestrator.reports.results import Study
+from orchestrator.reports.results import StudyResult
 from orchestrator.reports.searches import edges, expected_best, importances
 from tests.reports.sweeps import make_arm
 
@@ -24,7 +24,7 @@ from tests.reports.sweeps import make_arm
     ],
 )
 def test_a_winner_is_at_an_edge_only_where_the_range_could_grow(searched, value, end):
-    assert edges(Study("s", "", {"key": searched}, 1, {"key": value})).get("key") == end
+    assert edges(StudyResult("s", "", {"key": searched}, 1, {"key": value})).get("key") == end
 
 
 def test_importance_finds_the_setting_that_matters():

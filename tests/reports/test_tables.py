@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.reports.results import Arm, Predictions, Study, TrialResult
+from orchestrator.reports.results import ArmResult, Predictions, StudyResult, TrialResult
 from orchestrator.reports.tables import build_tables
 from tests.reports.sweeps import (
     TASKS,
@@ -181,7 +181,7 @@ def one_model_per_task(name, skill):
         replace(make_arm(name, skill, tasks={task: about}).studies[0], id=task, part=task)
         for task, about in TASKS.items()
     ]
-    return Arm(name, {}, {}, studies)
+    return ArmResult(name, {}, {}, studies)
 
 
 def test_one_model_per_task_gives_the_table_of_the_same_predictions_from_one_model():
@@ -221,7 +221,7 @@ def test_superseded_trials_are_listed_but_not_counted():
 def test_settings_and_metrics_named_like_a_column_are_prefixed():
     params = {"seed": 5, "features": ["u", "v"], "part": None}
     trial = TrialResult("t", "search", 0, 1, "complete", 0.5, 2.0, "", params, {"seconds": 9.0})
-    arm = Arm("a", {}, {}, [Study("s", "", {}, 1, params, [trial], [replicate(0, {})])])
+    arm = ArmResult("a", {}, {}, [StudyResult("s", "", {}, 1, params, [trial], [replicate(0, {})])])
     row = build_tables(sweep(arm)).trials.iloc[0]
     assert (row["seed"], row["setting.seed"], row["seconds"], row["metric.seconds"]) == (1, 5, 2, 9)
     assert (row["features"], row["setting.part"]) == ('["u", "v"]', "null")

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from orchestrator.reports import write
 from orchestrator.reports.flags import FLAGS
-from orchestrator.reports.results import Arm, Predictions, Study, TrialResult
+from orchestrator.reports.results import ArmResult, Predictions, StudyResult, TrialResult
 from orchestrator.reports.write import write_reports
 from tests.reports.sweeps import (
     SPACE,
@@ -46,10 +46,10 @@ def awkward_sweep():
         ]
         replicates = [scored_replicate(n, {task: entry}) for n, entry in enumerate(stored)]
         replicates.append(replicate(2, {}, state="failed", error=f"@{name}"))
-        study = Study(
+        study = StudyResult(
             name, "", {key: {"choice": AWKWARD}}, 5, search[-1].params, search, replicates
         )
-        arms.append(Arm(name, {}, {}, [study], "http://127.0.0.1:5000/#/experiments/1"))
+        arms.append(ArmResult(name, {}, {}, [study], "http://127.0.0.1:5000/#/experiments/1"))
     everything = " ".join(AWKWARD)
     fields = {"name": everything, "command": everything, "notices": [everything]}
     return replace(sweep(*arms, references={everything: {task: 0.5}}), **fields)
@@ -87,7 +87,7 @@ def failed_search():
         TrialResult(f"t{n}", "search", n, 0, "failed", None, 0.1, "boom", {"dropout": 0.1})
         for n in range(3)
     ]
-    return sweep(Arm("a", {}, {}, [Study("s", "", SPACE, 3, None, trials)]))
+    return sweep(ArmResult("a", {}, {}, [StudyResult("s", "", SPACE, 3, None, trials)]))
 
 
 def per_example_losses():

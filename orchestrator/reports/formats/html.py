@@ -9,12 +9,12 @@ from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
-    Entry,
     Figure,
     Heading,
     Notice,
+    PageCell,
+    PageTable,
     Paragraph,
-    Table,
     entries,
 )
 from orchestrator.reports.wording import MINUS, one_line
@@ -72,7 +72,7 @@ def block_text(block: Block) -> str:
             return "\n".join(["<ul>", *lines, "</ul>"])
         case Code(text):
             return f"<pre>{escape_html(text)}</pre>"
-        case Table():
+        case PageTable():
             return table(block)
         case Figure(name, caption, png):
             image = (
@@ -81,7 +81,7 @@ def block_text(block: Block) -> str:
             return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
 
 
-def table(block: Table) -> str:
+def table(block: PageTable) -> str:
     note = f'<p class="note">{escape(block.note)}</p>' if block.note else ""
     head = "".join(f"<th>{escape(header)}</th>" for header in block.headers)
     body, foot = (
@@ -92,7 +92,7 @@ def table(block: Table) -> str:
     return f'{note}<div class="table"><table>{parts}</table></div>'
 
 
-def cell(entry: Entry, kind: str) -> str:
+def cell(entry: PageCell, kind: str) -> str:
     text = escape(re.sub(MINUS, "−", entry.text) if kind == "d" else entry.text)
     if entry.url:
         text = f'<a href="{escape(entry.url)}">{text}</a>'

@@ -7,12 +7,12 @@ from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
-    Entry,
     Figure,
     Heading,
     Notice,
+    PageCell,
+    PageTable,
     Paragraph,
-    Table,
     entries,
 )
 from orchestrator.reports.wording import MINUS, one_line, shortened
@@ -92,7 +92,7 @@ def block_text(block: Block) -> str:
         case Code(text):
             straight = escape(text).replace("'", r"\textquotesingle{}")
             return rf"{{\raggedright\small\ttfamily {straight}\par}}"
-        case Table():
+        case PageTable():
             return table(block)
         case Figure(name, caption):
             size = r"width=\linewidth, height=0.85\textheight, keepaspectratio"
@@ -100,7 +100,7 @@ def block_text(block: Block) -> str:
             return unbroken(image, rf"{{\small {escape(caption)}}}")
 
 
-def table(block: Table) -> str:
+def table(block: PageTable) -> str:
     """A table that is longer than a page continues in another."""
     lines = [row_text(row, block.kinds) for row in block.rows]
     if block.footer:
@@ -119,7 +119,7 @@ def table(block: Table) -> str:
     return "\n\n".join([unbroken(*note, *pages[:1]), *pages[1:]])
 
 
-def column_types(block: Table) -> str:
+def column_types(block: PageTable) -> str:
     """Text columns wrap, in the room that the others leave."""
     columns = zip(*map(entries, [block.headers, *block.rows, *block.footer]), strict=True)
     widths = [max(len(entry.text) for entry in column) + 3 for column in columns]
@@ -138,11 +138,11 @@ def unbroken(*parts: str) -> str:
     return f"\\begin{{minipage}}{{\\linewidth}}\n{inside}\n\\end{{minipage}}\\medskip"
 
 
-def row_text(row: Sequence[str | Entry], kinds: str) -> str:
+def row_text(row: Sequence[str | PageCell], kinds: str) -> str:
     return " & ".join(map(cell, entries(row), kinds)) + r" \\"
 
 
-def cell(entry: Entry, kind: str) -> str:
+def cell(entry: PageCell, kind: str) -> str:
     text = escape(shortened(entry.text, LONGEST_CELL))
     if kind == "d":
         text = re.sub(MINUS, "$-$", text).replace("+", "$+$")

@@ -8,12 +8,12 @@ from orchestrator.reports.document import (
     Block,
     Bullets,
     Code,
-    Entry,
     Figure,
     Heading,
     Notice,
+    PageCell,
+    PageTable,
     Paragraph,
-    Table,
     entries,
 )
 from orchestrator.reports.wording import one_line
@@ -44,20 +44,20 @@ def block_text(block: Block) -> str:
         case Code(text):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return f"{fence}\n{text}\n{fence}"
-        case Table():
+        case PageTable():
             return table(block)
         case Figure(name, caption):
             return f"![{name}](plots/{name}.png)\n\n{paragraph(caption)}"
 
 
-def table(block: Table) -> str:
+def table(block: PageTable) -> str:
     rows = [[cell(entry) for entry in entries(row)] for row in [*block.rows, *block.footer]]
     lines = [[escape(header) for header in block.headers], ["---"] * len(block.kinds), *rows]
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{paragraph(block.note)}\n\n{text}" if block.note else text
 
 
-def cell(entry: Entry) -> str:
+def cell(entry: PageCell) -> str:
     text = escape(entry.text)
     if entry.url:
         label = re.sub(r"\\.|([\[\]])", lambda m: f"\\{m[1]}" if m[1] else m[0], text)

@@ -23,8 +23,8 @@ from orchestrator.reports.plots.canvas import (
     text_width,
     ticks,
 )
-from orchestrator.reports.results import Results, Study
-from orchestrator.reports.summary import Metric, main_metric
+from orchestrator.reports.results import Results, StudyResult
+from orchestrator.reports.summary import ShownMetric, main_metric
 from orchestrator.reports.wording import quoted
 
 VERDICTS = {"better": ("#0072B2", "o"), "worse": ("#D55E00", "s"), "unclear": ("#777777", "o")}
@@ -35,7 +35,7 @@ LOSS = "train/loss"
 Curve = Mapping[float, Sequence[float]]  # place in the stage -> the value at each seed
 
 
-def difference_plots(results: Results, metrics: Sequence[Metric]) -> list[Figure]:
+def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[Figure]:
     drawn = [metric for metric in metrics if any(math.isfinite(r.delta) for r in metric.rows)]
     if not drawn:
         return []
@@ -64,7 +64,7 @@ def difference_plots(results: Results, metrics: Sequence[Metric]) -> list[Figure
     return figures
 
 
-def draw_differences(panel: Axes, metric: Metric, arms: Sequence[str]) -> None:
+def draw_differences(panel: Axes, metric: ShownMetric, arms: Sequence[str]) -> None:
     panel.axvline(0, color="#222222", linewidth=0.7)
     for verdict, (colour, marker) in VERDICTS.items():
         rows = [row for row in metric.rows if row.verdict == verdict and row.arm in arms]
@@ -94,16 +94,16 @@ def curve_plots(results: Results) -> list[Figure]:
     return figures
 
 
-def draw_curves(results: Results, studies: Mapping[str, Study]) -> bytes | None:
+def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> bytes | None:
     """A panel for each stage and measure, with a curve per arm."""
-    reports = [r for study in studies.values() for trial in completed(study) for r in trial.curve]
-    by_progress = all(report.get("progress") is not None for report in reports)
+    updates = [r for study in studies.values() for trial in completed(study) for r in trial.curve]
+    by_progress = all(update.get("progress") is not None for update in updates)
     found: dict[tuple[str, str], dict[str, Curve]] = defaultdict(dict)
     for keys in ((f"val/{results.metric}", results.metric), (LOSS,)):
         for arm, study in studies.items():
             for stage, curve in curves_of(study, keys, by_progress).items():
                 found[stage, keys[0]][arm] = curve
-    stages = list(dict.fromkeys(report.get("stage", "") for report in reports))
+    stages = list(dict.fromkeys(update.get("stage", "") for update in updates))
     shown = [key for key, curves in found.items() if max(map(len, curves.values())) > 1]
     shown = sorted(shown, key=lambda key: stages.index(key[0]))[:8]
     if not shown:
@@ -114,25 +114,25 @@ def draw_curves(results: Results, studies: Mapping[str, Study]) -> bytes | None:
     for panel, (stage, measure) in zip(axes, shown, strict=True):
         for arm, curve in found[stage, measure].items():
             draw_curve(panel, curve, colours.get(arm))
-        panel.set(xlabel="share of the stage" if by_progress else "report", ylabel=label(measure))
+        panel.set(xlabel="share of the stage" if by_progress else "update", ylabel=label(measure))
         panel.xaxis.set_major_locator(ticks(6, integer=not by_progress))
         set_title(panel, stage)
     return png(canvas)
 
 
-def curves_of(study: Study, keys: Sequence[str], by_progress: bool) -> dict[str, Curve]:
+def curves_of(study: StudyResult, keys: Sequence[str], by_progress: bool) -> dict[str, Curve]:
     """By stage. A place that some seed never reached is left out, as its mean would jump."""
     stages: dict[str, dict[float, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     trials = completed(study)
     for trial in trials:
         counts: Counter[str] = Counter()
-        for report in trial.curve:
-            stage = report.get("stage", "")
+        for update in trial.curve:
+            stage = update.get("stage", "")
             counts[stage] += 1
-            value = next((report[key] for key in keys if report.get(key) is not None), None)
+            value = next((update[key] for key in keys if update.get(key) is not None), None)
             if value is not None:
-                place = report["progress"] if by_progress else counts[stage]
-                # The first one counts: a final report repeats the chosen epoch at the last place.
+                place = update["progress"] if by_progress else counts[stage]
+                # The first one counts: a final update repeats the chosen epoch at the last place.
                 stages[stage][place].setdefault(trial.seed, value)
     curves: dict[str, Curve] = {
         stage: {

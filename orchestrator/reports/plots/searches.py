@@ -26,7 +26,7 @@ from orchestrator.reports.plots.canvas import (
     text_width,
     ticks,
 )
-from orchestrator.reports.results import Results, Study, TrialResult
+from orchestrator.reports.results import Results, StudyResult, TrialResult
 from orchestrator.reports.searches import expected_best, is_number, scored_trials
 from orchestrator.reports.verdicts import SIGNS
 from orchestrator.reports.wording import rounded_setting, setting_text, shortened
@@ -37,7 +37,7 @@ MOST_SETTINGS = 12
 Place = Callable[[Any], float]
 
 
-def searched_studies(results: Results, part: str) -> dict[str, Study]:
+def searched_studies(results: Results, part: str) -> dict[str, StudyResult]:
     studies = {a.name: s for a in results.arms for s in a.studies if s.part == part}
     ordered = {arm: studies[arm] for arm in by_prominence(results) if arm in studies}
     return {arm: study for arm, study in ordered.items() if study.space and scored_trials(study)}
@@ -66,7 +66,7 @@ def setting_plots(results: Results) -> list[Figure]:
     return figures
 
 
-def draw_settings(results: Results, studies: Mapping[str, Study]) -> bytes:
+def draw_settings(results: Results, studies: Mapping[str, StudyResult]) -> bytes:
     colours = arm_colours(results)
     if not studies.keys() <= colours.keys():
         colours = dict(zip(studies, PALETTE, strict=False))
@@ -91,7 +91,7 @@ def draw_settings(results: Results, studies: Mapping[str, Study]) -> bytes:
     return png(canvas)
 
 
-def score_range(studies: Mapping[str, Study], mode: str) -> tuple[float, float]:
+def score_range(studies: Mapping[str, StudyResult], mode: str) -> tuple[float, float]:
     """The best and worst scores, without those so bad that they would flatten the rest."""
     sign = SIGNS[mode]
     gains = sign * np.array([t.objective for s in studies.values() for t in scored_trials(s)])
@@ -100,7 +100,7 @@ def score_range(studies: Mapping[str, Study], mode: str) -> tuple[float, float]:
     return sign * kept.max(), sign * kept.min()
 
 
-def setting_axis(panel: Axes, key: str, studies: Sequence[Study]) -> tuple[Place, float]:
+def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple[Place, float]:
     """Label the axis. Returns where a value goes, and the room for arms side by side there."""
     ranges = [next(iter(study.space[key].items())) for study in studies]
     kinds, ends = {kind for kind, _ in ranges}, [end for _, values in ranges for end in values]
@@ -142,7 +142,7 @@ def draw_trials(
     }
     points: dict[str, list[tuple[float, float]]] = {kind: [] for kind in marks}
     for place, trial in trials:
-        kind, score = trial.state, trial.objective
+        kind, score = str(trial.state), trial.objective
         if kind not in marks or score is None or not min(scale) <= score <= max(scale):
             kind, score = "lost", scale[1] + 0.035 * (scale[1] - scale[0])
         elif kind == "complete" and trial.params == winner:

@@ -4,29 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.reports.document import (
-    Block,
-    Paragraph,
-    Table,
-)
+from orchestrator.reports.document import Block, PageTable, Paragraph
 from orchestrator.reports.results import Results
 from orchestrator.reports.sections.findings import seeds_would_help, too_close
 from orchestrator.reports.statistics import POWER
-from orchestrator.reports.summary import (
-    Metric,
-    main_metric,
-)
+from orchestrator.reports.summary import ShownMetric, main_metric
 from orchestrator.reports.tables import Tables
-from orchestrator.reports.wording import (
-    number,
-    p_text,
-    with_span,
-)
+from orchestrator.reports.wording import number, p_text, with_span
 
 MOST_INTERACTIONS = 12
 
 
-def difference_tables(results: Results, metrics: Sequence[Metric]) -> list[Block]:
+def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]:
     main = main_metric(results, metrics)
     ordered = sorted(metrics, key=lambda metric: metric is not main)
     tested = [metric for metric in ordered if any(math.isfinite(r.delta) for r in metric.rows)]
@@ -43,7 +32,7 @@ def difference_tables(results: Results, metrics: Sequence[Metric]) -> list[Block
     return [Paragraph(note), *map(difference_table, tested)] if tested else []
 
 
-def difference_table(metric: Metric) -> Table:
+def difference_table(metric: ShownMetric) -> PageTable:
     close = {row.arm for row in too_close(metric)}
     rows = [
         [row.arm, metric.delta(row), p_text(row.p_holm), row.verdict]
@@ -60,10 +49,10 @@ def difference_table(metric: Metric) -> Table:
         "Would more seeds help?",
     ]
     end = None if close else -2
-    return Table(headers[:end], "nddndn"[:end], [row[:end] for row in rows])
+    return PageTable(headers[:end], "nddndn"[:end], [row[:end] for row in rows])
 
 
-def outlook(metric: Metric, row: Any) -> list[str]:
+def outlook(metric: ShownMetric, row: Any) -> list[str]:
     if not row.detectable:
         return ["", "no"]
     if seeds_would_help(row):
@@ -74,7 +63,7 @@ def outlook(metric: Metric, row: Any) -> list[str]:
     return [size, advice]
 
 
-def effect_tables(results: Results, metrics: Sequence[Metric], tables: Tables) -> list[Block]:
+def effect_tables(results: Results, metrics: Sequence[ShownMetric], tables: Tables) -> list[Block]:
     metric = main_metric(results, metrics)
     effects = tables.effects[tables.effects["metric"] == metric.name]
     pairs = effects[effects["kind"] == "interaction"]
@@ -100,6 +89,6 @@ def effect_tables(results: Results, metrics: Sequence[Metric], tables: Tables) -
         ]
         if rows:
             blocks.append(
-                Table(["Change", "Against", "Effect", "p", "Verdict"], "nnddn", rows, note)
+                PageTable(["Change", "Against", "Effect", "p", "Verdict"], "nnddn", rows, note)
             )
     return blocks

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orchestrator.reports.cells import Column, labels_of
-from orchestrator.reports.document import Block, Paragraph, Table, section
+from orchestrator.reports.cells import MetricColumn, labels_of
+from orchestrator.reports.document import Block, PageTable, Paragraph, section
 from orchestrator.reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
 from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_plots
 from orchestrator.reports.results import Results
@@ -18,7 +18,9 @@ TEXT_LENGTH = 240
 MOST_RECALLS = 20
 
 
-def error_analysis(results: Results, columns: Sequence[Column], tables: Tables) -> list[Block]:
+def error_analysis(
+    results: Results, columns: Sequence[MetricColumn], tables: Tables
+) -> list[Block]:
     tasks = {column.metric: answers_by_rank(results, column) for column in columns}
     blocks: list[Block] = []
     for index, (task, ranked) in enumerate((t, ranked) for t, ranked in tasks.items() if ranked):
@@ -64,7 +66,7 @@ def recall_table(recall: pd.DataFrame, shown: Sequence[Answers], best: Answers) 
         for arms in classes
     ]
     headers = ["Class", "Rows", *(answers.arm for answers in shown)]
-    return [Table(headers, "nd" + "d" * len(shown), rows, note)]
+    return [PageTable(headers, "nd" + "d" * len(shown), rows, note)]
 
 
 def confusion_table(answers: Answers) -> list[Block]:
@@ -80,7 +82,9 @@ def confusion_table(answers: Answers) -> list[Block]:
         if pair[0] != pair[1]
     ]
     note = f"The commonest confusions of {quoted(answers.arm)}."
-    return [Table(["True", "Predicted", "Rows per seed"], "nnd", rows[:10], note)] if rows else []
+    return (
+        [PageTable(["True", "Predicted", "Rows per seed"], "nnd", rows[:10], note)] if rows else []
+    )
 
 
 def worst_table(ranked: Sequence[Answers], quote: bool) -> list[Block]:
@@ -127,7 +131,7 @@ def example_table(note: str, rows: np.ndarray, arms: Sequence[Answers], quote: b
         for row in rows[:EXAMPLES]
     ]
     kinds = "d" + "t" * len(texts) + "n" * (len(truth) + len(arms))
-    return [Table(headers, kinds, lines, note)]
+    return [PageTable(headers, kinds, lines, note)]
 
 
 def excerpt(text: str) -> str:

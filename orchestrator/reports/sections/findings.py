@@ -11,7 +11,7 @@ from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
 from orchestrator.reports.statistics import ALPHA
-from orchestrator.reports.summary import Metric, main_metric
+from orchestrator.reports.summary import ShownMetric, main_metric
 from orchestrator.reports.verdicts import SIGNS
 from orchestrator.reports.wording import counted, listed, number, quoted
 
@@ -27,7 +27,7 @@ CAUTIONS = {
 }
 
 
-def findings(results: Results, metrics: Sequence[Metric], effects: pd.DataFrame) -> list[str]:
+def findings(results: Results, metrics: Sequence[ShownMetric], effects: pd.DataFrame) -> list[str]:
     main = main_metric(results, metrics)
     sentences = [
         progress(main),
@@ -51,7 +51,7 @@ def names(rows: Sequence[Any]) -> str:
     return f"{len(rows)} arms" if len(rows) > MOST_NAMED else listed(quoted(r.arm) for r in rows)
 
 
-def progress(metric: Metric) -> str:
+def progress(metric: ShownMetric) -> str:
     empty = [row for row in metric.rows if not row.n_seeds]
     unfinished = flagged(metric.rows, "unfinished")
     if len(empty) == len(metric.rows):
@@ -64,7 +64,7 @@ def progress(metric: Metric) -> str:
     return " ".join(sentences)
 
 
-def leader(metric: Metric) -> str:
+def leader(metric: ShownMetric) -> str:
     scored = [row for row in metric.rows if row.n_seeds]
     if len(scored) == 1:
         (row,) = scored
@@ -88,7 +88,7 @@ def leader(metric: Metric) -> str:
     return f"{start}, but it is not clearly ahead of {rival}."
 
 
-def against_baseline(metric: Metric) -> str:
+def against_baseline(metric: ShownMetric) -> str:
     clauses = []
     for verdict in ("better", "worse"):
         rows = sorted((r for r in metric.rows if r.verdict == verdict), key=lambda r: -abs(r.delta))
@@ -104,7 +104,7 @@ def against_baseline(metric: Metric) -> str:
     return f"{start}, {'; '.join(clauses)}."
 
 
-def grid_effects(metric: Metric, effects: pd.DataFrame) -> str:
+def grid_effects(metric: ShownMetric, effects: pd.DataFrame) -> str:
     tested = effects.dropna(subset="p_holm")
     sentences = []
     for kind, noun in (("main", "main effect"), ("interaction", "interaction")):
@@ -119,7 +119,7 @@ def grid_effects(metric: Metric, effects: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def too_close(metric: Metric) -> list[Any]:
+def too_close(metric: ShownMetric) -> list[Any]:
     """The rows that were tested and gave no verdict."""
     return [row for row in metric.rows if row.p_holm >= ALPHA]
 
@@ -128,7 +128,7 @@ def seeds_would_help(row: Any) -> bool:
     return bool(row.detectable_twice_seeds < WORTH_IT * row.detectable)
 
 
-def undecided(metric: Metric) -> str:
+def undecided(metric: ShownMetric) -> str:
     rows = too_close(metric)
     if not rows:
         alone = len(metric.rows) > 1 and max(row.n_seeds for row in metric.rows) == 1
@@ -162,7 +162,7 @@ def undecided(metric: Metric) -> str:
     return text
 
 
-def by_metric(metrics: Sequence[Metric], clause: Callable[[Metric], str]) -> str:
+def by_metric(metrics: Sequence[ShownMetric], clause: Callable[[ShownMetric], str]) -> str:
     """Metrics of which the same is true share a sentence."""
     alike: dict[str, list[str]] = {}
     for metric in metrics:
@@ -170,7 +170,7 @@ def by_metric(metrics: Sequence[Metric], clause: Callable[[Metric], str]) -> str
     return " ".join(f"On {listed(group)}, {text}." for text, group in alike.items() if text)
 
 
-def in_brief(metric: Metric) -> str:
+def in_brief(metric: ShownMetric) -> str:
     clauses = [
         f"{names(rows)} {'is' if len(rows) == 1 else 'are'} {verdict}"
         for verdict in ("better", "worse")
@@ -183,7 +183,7 @@ def in_brief(metric: Metric) -> str:
     return "no arm clearly differs from the baseline" if all_close else ""
 
 
-def cautions(metrics: Sequence[Metric]) -> str:
+def cautions(metrics: Sequence[ShownMetric]) -> str:
     sentences = []
     for flag, happened in CAUTIONS.items():
         hit = {metric.name: flagged(metric.rows, flag) for metric in metrics}
@@ -197,7 +197,7 @@ def cautions(metrics: Sequence[Metric]) -> str:
     return " ".join(sentences)
 
 
-def below_trivial(metric: Metric) -> str:
+def below_trivial(metric: ShownMetric) -> str:
     rows = [
         row
         for row in metric.rows
@@ -209,7 +209,7 @@ def below_trivial(metric: Metric) -> str:
     return f"{names(rows)} {verb} no higher than the trivial predictor"
 
 
-def scope(results: Results, metric: Metric) -> str:
+def scope(results: Results, metric: ShownMetric) -> str:
     budgets = {study.budget for arm in results.arms for study in arm.studies}
     if not any(math.isfinite(row.p_holm) for row in metric.rows):
         return ""

@@ -1,19 +1,9 @@
 """What the sweep ran on, what it cost, and how to run it again."""
 
-from orchestrator.reports.document import (
-    Block,
-    Bullets,
-    Code,
-    Table,
-)
+from orchestrator.reports.document import Block, Bullets, Code, PageTable
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import STATES, Tables
-from orchestrator.reports.wording import (
-    counted,
-    duration,
-    listed,
-    number,
-)
+from orchestrator.reports.wording import counted, duration, listed, number
 
 DATA_HEADERS = {
     "train_rows": "Train rows",
@@ -32,7 +22,7 @@ def data_table(tables: Tables) -> list[Block]:
     rows = [[task, *(number(n, ",.0f") for n in facts)] for task, facts in tasks[shown].iterrows()]
     headers = ["Task", *(DATA_HEADERS[name] for name in shown)]
     note = "As the baseline saw them, or else the first arm with a result."
-    return [Table(headers, "n" + "d" * len(shown), rows, note)] if rows else []
+    return [PageTable(headers, "n" + "d" * len(shown), rows, note)] if rows else []
 
 
 def cost_blocks(results: Results, tables: Tables) -> list[Block]:
@@ -53,22 +43,15 @@ def cost_blocks(results: Results, tables: Tables) -> list[Block]:
             " Superseded trials belong to an earlier winner or budget, and are in no other table."
         )
     headers = ["Phase", "Trials", *(state.capitalize() for state in STATES), "Time"]
-    return [Table(headers, "n" + "d" * 6, rows, note)]
+    return [PageTable(headers, "n" + "d" * 6, rows, note)]
 
 
 def reproduction(results: Results) -> list[Block]:
-    notes: dict[str, dict[str, None]] = {}
-    for study in (study for arm in results.arms for study in arm.studies):
-        for trial in (*study.search, *study.replicates):
-            for key, value in trial.notes.items():
-                notes.setdefault(key, {})[str(value)] = None
-    facts = [
-        ("Hardware", results.hardware),
-        *((key.capitalize(), listed(values)) for key, values in notes.items()),
-        ("Versions", ", ".join(f"{name} {version}" for name, version in results.versions.items())),
-    ]
-    facts = [(name, text) for name, text in facts if text]
-    return [
-        *([Code(results.command)] if results.command else []),
-        *([Bullets(facts)] if facts else []),
-    ]
+    """The command, and every value that the trials in the table ran with."""
+    trials = [t for arm in results.arms for study in arm.studies for t in study.trials]
+    values: dict[str, dict[str, None]] = {}
+    for trial in trials:
+        for key, value in {**trial.notes, **trial.environment}.items():
+            values.setdefault(key, {})[str(value)] = None
+    facts = [(key, listed(each)) for key, each in values.items()]
+    return [*[Code(results.command)] * bool(results.command), *[Bullets(facts)] * bool(facts)]

@@ -5,27 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.reports.cells import OVERALL
-from orchestrator.reports.document import (
-    Block,
-    Entry,
-    Table,
-)
+from orchestrator.reports.document import Block, PageCell, PageTable
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
-from orchestrator.reports.summary import (
-    Metric,
-    noise_sentence,
-)
-from orchestrator.reports.wording import (
-    listed,
-    number,
-    quoted,
-)
+from orchestrator.reports.summary import ShownMetric, noise_sentence
+from orchestrator.reports.wording import listed, number, quoted
 
 METRICS_PER_TABLE = 4
 
 
-def main_tables(results: Results, metrics: Sequence[Metric]) -> list[Block]:
+def main_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]:
     starts = range(0, len(metrics), METRICS_PER_TABLE)
     return [
         main_table(
@@ -35,11 +24,11 @@ def main_tables(results: Results, metrics: Sequence[Metric]) -> list[Block]:
     ]
 
 
-def main_table(results: Results, metrics: Sequence[Metric], note: str) -> Table:
+def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> PageTable:
     by_arm = list(zip(*(metric.rows for metric in metrics), strict=True))
-    rows: list[list[str | Entry]] = [
+    rows: list[list[str | PageCell]] = [
         [
-            Entry(arm.name, url=arm.runs_url),
+            PageCell(arm.name, url=arm.runs_url),
             seed_count(cells),
             *map(score_entry, metrics, cells),
             flag_text(cells),
@@ -60,10 +49,10 @@ def main_table(results: Results, metrics: Sequence[Metric], note: str) -> Table:
     headers = ["Arm", "Seeds", *(metric.title for metric in metrics), "Warnings"]
     end = None if any(row[-1] for row in rows) else -1
     kinds = ("nd" + "d" * len(metrics) + "t")[:end]
-    return Table(headers[:end], kinds, [r[:end] for r in rows], note, [r[:end] for r in footer])
+    return PageTable(headers[:end], kinds, [r[:end] for r in rows], note, [r[:end] for r in footer])
 
 
-def known(scores: Mapping[str, float], metric: Metric) -> bool:
+def known(scores: Mapping[str, float], metric: ShownMetric) -> bool:
     return math.isfinite(scores.get(metric.name, math.nan))
 
 
@@ -72,9 +61,9 @@ def seed_count(cells: Sequence[Any]) -> str:
     return str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
 
 
-def score_entry(metric: Metric, row: Any) -> Entry:
+def score_entry(metric: ShownMetric, row: Any) -> PageCell:
     mark = (" ▲" if row.delta > 0 else " ▼") if row.verdict in ("better", "worse") else ""
-    return Entry(metric.score(row) + mark, bold=row.best)
+    return PageCell(metric.score(row) + mark, bold=row.best)
 
 
 def flag_text(cells: Sequence[Any]) -> str:
@@ -88,7 +77,7 @@ def flag_text(cells: Sequence[Any]) -> str:
     return ", ".join(words)
 
 
-def main_note(results: Results, metrics: Sequence[Metric]) -> str:
+def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
     heldout = not any("no-heldout" in row.flags.split() for row in rows)
     sentences = [f"Mean {'held-out ' * heldout}scores of the replicates.", noise_sentence(metrics)]

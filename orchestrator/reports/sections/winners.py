@@ -4,18 +4,10 @@ import math
 from collections.abc import Sequence
 
 from orchestrator.reports.cells import val_objective
-from orchestrator.reports.document import (
-    Block,
-    Table,
-)
-from orchestrator.reports.results import Arm, Results, Study
+from orchestrator.reports.document import Block, PageTable
+from orchestrator.reports.results import ArmResult, Results, StudyResult
 from orchestrator.reports.searches import edges
-from orchestrator.reports.wording import (
-    MISSING,
-    number,
-    number_format,
-    rounded_setting,
-)
+from orchestrator.reports.wording import MISSING, number, number_format, rounded_setting
 
 
 def winner_table(results: Results) -> list[Block]:
@@ -31,10 +23,12 @@ def winner_table(results: Results) -> list[Block]:
         "luck; that of its replicates is from fresh seeds."
     )
     headers = ["Arm", *keys, "Trials", "Pruned", "Val, winner", "Val, replicates"]
-    return [Table(headers, "n" * (len(keys) + 1) + "dddd", rows, note)]
+    return [PageTable(headers, "n" * (len(keys) + 1) + "dddd", rows, note)]
 
 
-def winner_row(arm: Arm, study: Study, keys: Sequence[str], form: str, mode: str) -> list[str]:
+def winner_row(
+    arm: ArmResult, study: StudyResult, keys: Sequence[str], form: str, mode: str
+) -> list[str]:
     winner, ends = study.winner or {}, edges(study)
     values = [
         rounded_setting(winner[key]) + " (edge)" * (key in ends)
