@@ -16,7 +16,7 @@ from orchestrator.errors import Alarm, SweepError, disk_full
 from orchestrator.execution import cache_size
 from orchestrator.execution.messages import is_disk_full
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.folder import claim, replace_text
+from orchestrator.ledger.folder import claim
 from orchestrator.ledger.reading import read_results
 from orchestrator.planning.changes import refuse_incomparable
 from orchestrator.planning.manifest import build_manifest
@@ -27,6 +27,7 @@ from orchestrator.reports.write import write_reports
 from orchestrator.search.study_state import standings
 from orchestrator.tracking.mirror import Tracker, tracked
 from trainables.errors import InputError
+from trainables.folders import replace_file
 
 logger = logging.getLogger(__name__)
 
@@ -76,8 +77,8 @@ def _record_spec(sweep: Sweep, ledger: Ledger) -> None:
         manifest=manifest,
     )
     heading = f"# Resolved from: {' '.join(sweep.layout.command.split())}\n"
-    replace_text(sweep.folder / "spec.yaml", heading + sweep.loaded.as_yaml())
-    replace_text(sweep.folder / "manifest.json", json.dumps(manifest, indent=2) + "\n")
+    replace_file(sweep.folder / "spec.yaml", heading + sweep.loaded.as_yaml())
+    replace_file(sweep.folder / "manifest.json", json.dumps(manifest, indent=2) + "\n")
 
 
 def _reopen_failed(sweep: Sweep, ledger: Ledger) -> None:

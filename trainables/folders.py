@@ -1,12 +1,38 @@
-"""Folders that appear whole or not at all, even if the machine loses power."""
+"""Files and folders that appear whole or not at all, even if the machine loses power."""
 
+import contextlib
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 CONTENTS = ".contents.json"
 FORMAT_VERSION = 1
+DRAFT = ".beaker-draft"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the file's place. Several processes may do so at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(6).hex()}{DRAFT}")
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
@@ -22,8 +48,7 @@ def seal(draft: Path, target: Path) -> None:
     sizes = file_sizes(draft)
     (draft / CONTENTS).write_text(json.dumps({"format_version": FORMAT_VERSION, "files": sizes}))
     for name in [*sizes, CONTENTS]:
-        with (draft / name).open("rb") as file:
-            os.fsync(file.fileno())
+        _flush(draft / name)
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft.rename(target)

@@ -8,9 +8,6 @@ from typing import Any
 from trainables.cache import Cache
 from trainables.folders import empty_folder
 
-# "mean" averages the predictions themselves, which are then per-example scores.
-SCORERS = ("accuracy", "macro_f1", "matthews", "pearson", "spearman", "mean")
-
 
 @dataclass
 class Trial:
@@ -50,11 +47,11 @@ class Trial:
         """Keep the per-example results behind the reported score `metric`.
 
         Classes are given as indices into `classes`. `texts` holds one or two columns. Examples
-        with the same number in `groups` are not independent of each other. `facts` may hold
-        `train_rows`, `val_rows`, `unlabelled_rows`, `cut_texts`, `max_length`, `shared_texts`
-        (examples with a text that train or val has), `trivial` (train's commonest class),
-        `untrained` and `no_heldout`.
+        with the same number in `groups` are not independent of each other. The scorer "mean"
+        averages the predictions themselves. `trainables.facts.Facts` lists the keys of `facts`.
         """
+        from trainables.data.metrics import SCORERS  # late, as it imports numpy
+
         if scorer not in SCORERS:
             raise ValueError(f"scorer must be one of {', '.join(SCORERS)}, not {scorer!r}")
         if labels is None and scorer != "mean":

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pyarrow import fs
 
-from trainables.folders import CONTENTS, empty_folder, file_sizes, is_whole, seal
+from trainables.folders import CONTENTS, empty_folder, file_sizes, is_whole, replacing, seal
 
 
 class LocalStorage:
@@ -115,13 +115,8 @@ def _writing(filesystem: fs.FileSystem, path: str) -> Iterator[BinaryIO]:
         with filesystem.open_output_stream(path, compression=None) as sink:
             yield sink
         return
-    draft = Path(f"{path}.{os.urandom(4).hex()}.draft")
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    with draft.open("wb") as file:
+    with replacing(Path(path)) as draft, draft.open("wb") as file:
         yield file
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _link(source: str, target: str) -> None:

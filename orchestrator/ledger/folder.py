@@ -61,9 +61,3 @@ def append_log(folder: Path, trial_id: int, text: bytes) -> None:
         log_file(folder, trial_id).parent.mkdir(exist_ok=True)
         with log_file(folder, trial_id).open("ab") as log:
             log.write(text)
-
-
-def replace_text(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(file)

@@ -14,10 +14,11 @@ from orchestrator.reports.results import (
     StudyResult,
     TrialResult,
 )
-from orchestrator.reports.scorers import SCORERS, share_of_overall
 from orchestrator.reports.statistics import Measurement, combine, measure
+from trainables.data.metrics import SCORERS, share_of_overall
 
 OVERALL = "overall"
+SIGNS = {"max": 1, "min": -1, "": 0}  # a score times its mode's sign is better when higher
 # A trainable may round its scores, so its predictions need only reproduce them this closely.
 TOLERANCE = 1e-3
 # The spec gives a direction for the objective alone. Other metrics go by the words in their names.
@@ -191,7 +192,7 @@ def on_same_rows(cell: Cell, other: Cell) -> bool:
 
 
 def val_objective(arm: ArmResult) -> float:
-    """The mean over replicates, by which an arm may be chosen. NaN until each study has one."""
+    """The replicates' mean val score, on which arms are ranked. NaN until each study has one."""
     by_study = [[t.objective for t in completed(s) if t.objective is not None] for s in arm.studies]
     return float(np.mean([np.mean(scores) for scores in by_study])) if all(by_study) else np.nan
 

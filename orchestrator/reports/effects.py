@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.reports.cells import MetricColumn, on_same_rows
 from orchestrator.reports.results import Results
 from orchestrator.reports.statistics import ALPHA, combine, estimate, holm
-from orchestrator.reports.wording import setting_text
+from orchestrator.spec.arms import value_name
 
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
 
@@ -49,7 +49,7 @@ def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
 def full_grid(results: Results) -> Grid:
     """Empty unless two or more keys vary and every combination of their values is an arm."""
     arms = {
-        arm.name: {key: setting_text(value) for key, value in arm.ablated.items()}
+        arm.name: {key: value_name(value) for key, value in arm.ablated.items()}
         for arm in results.arms
         if arm.ablated
     }

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.reports.cells import (
+    SIGNS,
     MetricColumn,
     labels_of,
     on_fixed_rows,
@@ -14,9 +15,8 @@ from orchestrator.reports.cells import (
     stacked,
 )
 from orchestrator.reports.results import EvaluationSet, Results
-from orchestrator.reports.scorers import SCORERS, standardised
 from orchestrator.reports.tables import class_name
-from orchestrator.reports.verdicts import SIGNS
+from trainables.data.metrics import SCORERS, standardised
 
 
 @dataclass(frozen=True, eq=False)

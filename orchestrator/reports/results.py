@@ -1,4 +1,4 @@
-"""All that a report is made from. The orchestrator reads it from a sweep's ledger."""
+"""All that a report is made from: a sweep's arms, their studies, and the finished trials."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainables.contract import Mode, Phase, State
+from trainables.facts import Facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +15,7 @@ class EvaluationSet:
     """The rows on which a metric was scored. Equal digests mean the same rows and scorer."""
 
     digest: str
-    scorer: str  # accuracy, macro_f1, matthews, pearson, spearman, or mean (of the predictions)
+    scorer: str  # a key of SCORERS
     labels: np.ndarray | None  # floats: indices into `classes`, or similarities
     texts: Sequence[Sequence[str]] = ()  # no, one or two columns
     classes: Sequence[str] = ()
@@ -25,7 +26,7 @@ class EvaluationSet:
 class Predictions:
     examples: EvaluationSet
     values: np.ndarray
-    facts: Mapping[str, Any] = field(default_factory=dict)  # see Trial.save_predictions
+    facts: Facts = field(default_factory=Facts)
 
 
 @dataclass(frozen=True)

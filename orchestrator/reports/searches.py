@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.reports.cells import SIGNS
 from orchestrator.reports.results import StudyResult, TrialResult
-from orchestrator.reports.wording import setting_text
+from orchestrator.spec.arms import value_name
 
 EDGE = 0.05  # this share of a range, at either end, is its edge
 FEWEST_FOR_IMPORTANCE = 6
@@ -65,13 +66,14 @@ def importances(study: StudyResult, mode: str) -> dict[str, float]:
 
 def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
     """Higher is better. A pruned trial's score is from earlier in training, so it is compared
-    only with those pruned at the same report. Diverged trials come last."""
-    sign = 1 if mode == "max" else -1
+    only with those pruned at the same update. Diverged trials come last."""
 
     def standing(trial: TrialResult) -> tuple[float, float]:
         if trial.state == "diverged" or trial.objective is None:
             return -1, 0
-        return len(trial.curve) if trial.state == "pruned" else np.inf, sign * trial.objective
+        return len(trial.curve) if trial.state == "pruned" else np.inf, SIGNS[
+            mode
+        ] * trial.objective
 
     standings = [standing(trial) for trial in trials]
     places = {entry: place for place, entry in enumerate(sorted(set(standings)))}
@@ -80,7 +82,7 @@ def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
 
 def regressors(values: Sequence[Any], kind: str) -> np.ndarray:
     if kind == "choice":
-        return pd.get_dummies([setting_text(value) for value in values]).to_numpy(float)
+        return pd.get_dummies([value_name(value) for value in values]).to_numpy(float)
     places = np.log(values) if kind == "loguniform" else np.array(values, dtype=float)
     return np.vander((places - places.mean()) / (places.std() or 1), 3)
 
@@ -91,7 +93,7 @@ def expected_best(study: StudyResult, mode: str) -> dict[int, float]:
     scores = [trial.objective for trial in scored_trials(study)]
     if not scores:
         return {}
-    ordered = np.sort(np.array(scores))[:: 1 if mode == "max" else -1]
+    ordered = np.sort(np.array(scores))[:: SIGNS[mode]]
     ordered = np.concatenate([np.full(len(study.search) - len(scores), ordered[0]), ordered])
     at_most = np.linspace(0, 1, len(ordered) + 1)
     budgets = np.unique(np.geomspace(1, len(ordered), POINTS_OF_A_CURVE).round())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from orchestrator.reports.scorers import SCORERS, centred, tally
+from trainables.data.metrics import SCORERS, centred, tally
 
 ALPHA = 0.05
 POWER = 0.8
@@ -24,7 +24,7 @@ class Influence:
 
     values: np.ndarray  # [..., seeds, clusters]
     freedom: float
-    step: float  # what one example adds to a score that counts; 0 for a continuous score
+    step: float  # what one example adds to a share, such as accuracy; 0 for a continuous score
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ def measure(
     groups: np.ndarray | None = None,
 ) -> Measurement:
     """Score predictions of [..., seeds, examples]. Rows of one group count as one cluster."""
-    scores, values = SCORERS[scorer].compute(labels, predictions)
-    size = predictions.shape[-1]
+    scores, influences = SCORERS[scorer].compute(labels, predictions)
+    values, size = influences(), predictions.shape[-1]
     clusters = float(size)
     if groups is not None:
         _, indices, sizes = np.unique(groups, return_inverse=True, return_counts=True)

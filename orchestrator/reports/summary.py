@@ -9,9 +9,9 @@ import pandas as pd
 from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
-from orchestrator.reports.scorers import SCORERS
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
+from trainables.data.metrics import SCORERS
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,8 @@ def shown_metrics(tables: Tables) -> list[ShownMetric]:
         margins = [*(rows["high"] - rows["low"]) / 2, *(rows["delta_high"] - rows["delta"])]
         # Fractions get the same digits however near 0 they are.
         form = number_format([1.0] if is_fraction(about.scorer) else list(rows["mean"]), margins)
-        metrics.append(
-            ShownMetric(
-                about.metric, about.mode, about.scorer, about.trivial, form, [*rows.itertuples()]
-            )
-        )
+        facts = (about.metric, about.mode, about.scorer, about.trivial)
+        metrics.append(ShownMetric(*facts, form, [*rows.itertuples()]))
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 
 

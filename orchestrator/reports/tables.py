@@ -21,20 +21,21 @@ from orchestrator.reports.cells import (
 from orchestrator.reports.effects import effect_rows
 from orchestrator.reports.flags import Case, raised_flags
 from orchestrator.reports.results import EvaluationSet, Predictions, Results, StudyResult
-from orchestrator.reports.scorers import SCORERS, share_of_overall
 from orchestrator.reports.searches import edges, importances
 from orchestrator.reports.statistics import estimate, measure
 from orchestrator.reports.verdicts import compare_arms
 from trainables.contract import State
+from trainables.data.metrics import SCORERS, overall, score
+from trainables.facts import COUNT_TITLES
 
 TableRow = dict[str, Any]
 STATES: tuple[State, ...] = ("complete", "pruned", "diverged", "failed")
-FACTS = ("train_rows", "val_rows", "unlabelled_rows", "cut_texts", "max_length", "shared_texts")
+PHASES = {"search": "search", "replicate": "replicates", "superseded": "superseded"}
 COLUMNS = {
     "trials": "trial arm phase seed state objective seconds error",
     "ablation": "arm metric n_seeds mean low high delta delta_low delta_high p_holm verdict flags "
     "noise best detectable detectable_twice_seeds detectable_any_seeds",
-    "metrics": f"metric split mode scorer rows trivial {' '.join(FACTS)}",
+    "metrics": f"metric split mode scorer rows trivial {' '.join(COUNT_TITLES)}",
     "warnings": "arm metric flag detail",
     "winners": "arm part setting value edge importance",
     "effects": "metric kind change against n_seeds effect low high p_holm clear",
@@ -149,18 +150,15 @@ def metric_row(column: MetricColumn, baseline: str) -> TableRow:
     if column.metric not in cell.tasks:
         return row | {"scorer": OVERALL}
     stored = cell.tasks[column.metric][0]
-    facts = {name: stored.facts[name] for name in FACTS if stored.facts.get(name) is not None}
+    facts = {k: v for k, v in stored.facts.items() if k in COUNT_TITLES and v is not None}
     return row | facts | {"scorer": stored.examples.scorer, "rows": len(stored.values)}
 
 
 def trivial_score(cell: Cell, metric: str) -> float:
-    scores = []
-    for task, stored in cell.tasks.items():
-        offset, weight = (
-            (0.0, 1.0) if task == metric else share_of_overall(stored[0].examples.scorer)
-        )
-        scores.append(offset + weight * score_of_one_answer(stored[0]))
-    return float(np.mean(scores))
+    scores = {task: score_of_one_answer(stored[0]) for task, stored in cell.tasks.items()}
+    if metric in scores:
+        return scores[metric]
+    return overall((cell.tasks[task][0].examples.scorer, value) for task, value in scores.items())
 
 
 def score_of_one_answer(stored: Predictions) -> float:
@@ -171,7 +169,7 @@ def score_of_one_answer(stored: Predictions) -> float:
     answer = stored.facts.get("trivial")
     if not isinstance(answer, int | float):
         answer = Counter(labels.tolist()).most_common(1)[0][0]
-    return float(SCORERS[stored.examples.scorer].compute(labels, np.full_like(labels, answer))[0])
+    return score(stored.examples.scorer, labels, np.full_like(labels, answer))
 
 
 def winner_rows(results: Results) -> Iterator[TableRow]:
@@ -222,12 +220,8 @@ def class_name(examples: EvaluationSet, index: float) -> str:
 
 def cost_rows(results: Results) -> Iterator[TableRow]:
     for arm, studies in own_studies(results).items():
-        phases = {
-            "search": [trial for study in studies for trial in study.search],
-            "replicate": [trial for study in studies for trial in study.replicates],
-            "superseded": [trial for study in studies for trial in study.superseded],
-        }
-        for phase, trials in phases.items():
+        for phase, part in PHASES.items():
+            trials = [trial for study in studies for trial in getattr(study, part)]
             if trials:
                 states = Counter(trial.state for trial in trials)
                 row = {"arm": arm, "phase": phase, "trials": len(trials)}

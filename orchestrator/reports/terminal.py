@@ -28,7 +28,7 @@ ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps
 
 def terminal_table(results: Results, tables: Tables) -> RenderableType:
     metrics = shown_metrics(tables)
-    warnings = warning_sentences(tables.warnings, len(results.arms))
+    warnings = warning_sentences(tables.warnings, len(results.arms)).items()
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append("Verdicts are stricter than the intervals: they allow for the number of arms.")
@@ -36,10 +36,7 @@ def terminal_table(results: Results, tables: Tables) -> RenderableType:
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
         ScoreTable(metrics, compared=len(results.arms) > 1),
         *(Text(one_line(note), "dim") for note in notes if note),
-        *(
-            Text.assemble((f"{flag}: ", "yellow"), one_line(text))
-            for flag, text in warnings.items()
-        ),
+        *(Text.assemble((f"{flag}: ", "yellow"), one_line(text)) for flag, text in warnings),
     )
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import Cell, MetricColumn, on_same_rows
+from orchestrator.reports.cells import SIGNS, Cell, MetricColumn, on_same_rows
 from orchestrator.reports.flags import FLAGS, learned_nothing
 from orchestrator.reports.statistics import ALPHA, Estimate, difference, estimate, holm
 
 UNLIMITED_SEEDS = 10**9
-SIGNS = {"max": 1, "min": -1, "": 0}
 
 
 def compare_arms(

@@ -1,10 +1,11 @@
 """Numbers, names and lists as a reader wants them."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from orchestrator.spec.arms import value_name
 
 MISSING = "n/a"
 MINUS = r"(?<![\w.])-(?=\d)"  # a hyphen that is the sign of a number
@@ -38,16 +39,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def setting_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list | tuple) and value:
-        return "+".join(setting_text(entry) for entry in value)
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
 def rounded_setting(value: Any) -> str:
-    return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else setting_text(value)
+    return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else value_name(value)
 
 
 def number_format(scores: Sequence[float], margins: Sequence[float]) -> str:
@@ -72,19 +65,10 @@ def number(value: float, form: str) -> str:
     return format(value, re.sub(r"^\+?", r"\g<0>z", form)) if math.isfinite(value) else MISSING
 
 
-def span(low: float, high: float, form: str) -> str:
-    return f"[{number(low, form)}, {number(high, form)}]" if math.isfinite(low) else ""
-
-
 def with_span(value: float, low: float, high: float, form: str) -> str:
-    return f"{number(value, form)} {span(low, high, form)}".strip()
+    span = f" [{number(low, form)}, {number(high, form)}]" if math.isfinite(low) else ""
+    return number(value, form) + span
 
 
 def p_text(p: float) -> str:
     return "<0.001" if p < 0.001 else number(p, ".3f")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

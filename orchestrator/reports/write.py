@@ -1,12 +1,10 @@
 """Write a sweep's reports into a folder."""
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -17,12 +15,11 @@ from orchestrator.reports.page import compose
 from orchestrator.reports.plots.canvas import SIGNATURE
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables, tabulate
+from trainables.data.cells import spreadsheet_safe
+from trainables.folders import DRAFT, replace_file
 
 PAGES = {"report.md": markdown.render, "report.tex": latex.render, "report.html": html.render}
 PLOT_NAME = re.compile(r"(differences|curves|settings|importance|budget|predictions)(-\d+)?")
-FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-DRAFT = ".beaker-draft"
 ABANDONED_SECONDS = 600
 
 
@@ -49,29 +46,8 @@ def write_reports(results: Results, folder: Path) -> Tables:
 def csv_text(table: pd.DataFrame) -> str:
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].map(as_text)
-    return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n")
-
-
-def as_text(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from reading text as a formula."""
-    if not isinstance(value, str):
-        return value
-    text = re.sub(r"\r\n?", "\n", value).replace("\0", "")
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
-
-
-def replace_file(path: Path, content: str | bytes) -> None:
-    """Drafts carry the process id, as `orchestrate report` may run beside the sweep."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}{DRAFT}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        safe[name] = table[name].map(spreadsheet_safe)
+    return safe.rename(columns=spreadsheet_safe).to_csv(index=False, lineterminator="\n")
 
 
 def remove_abandoned_drafts(folder: Path) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtri
 
-from orchestrator.reports.scorers import SCORERS, share_of_overall
 from orchestrator.reports.statistics import (
     ALPHA,
     Estimate,
@@ -21,6 +20,7 @@ from orchestrator.reports.statistics import (
     holm,
     measure,
 )
+from trainables.data.metrics import SCORERS, share_of_overall
 
 SEEDS = (3, 5, 10)
 CELLS_PER_BATCH = 500_000

@@ -15,7 +15,7 @@ from orchestrator.reports.results import (
     StudyResult,
     TrialResult,
 )
-from orchestrator.reports.scorers import SCORERS, share_of_overall
+from trainables.data.metrics import SCORERS, share_of_overall
 
 SPACE = {"frozen.lr": {"loguniform": [1e-4, 1e-1]}, "dropout": {"uniform": [0, 0.5]}}
 TASKS = {"sst": ("accuracy", 5), "quora": ("accuracy", 2), "sts": ("pearson", 0)}

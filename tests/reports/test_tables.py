@@ -256,3 +256,19 @@ def test_a_grid_gives_its_main_effects_and_interaction():
     assert expected == pytest.approx([0.35, 0.15, 0.3], abs=0.05)
     assert effects["clear"].all()
     assert build_tables(replace(grid, arms=grid.arms[:3])).effects.empty
+
+
+def ran_with(arm, *precisions, **settings):
+    trials = zip(arm.studies[0].replicates, precisions, strict=True)
+    replicates = [replace(trial, notes={"precision": precision}) for trial, precision in trials]
+    return replace(with_study(arm, replicates=replicates), settings=settings)
+
+
+def test_trials_that_ran_with_different_precisions_are_flagged_unless_that_is_the_ablation():
+    table = ablation(
+        ran_with(plain_arm("a", [0.5, 0.6]), "fp32", "fp32"),
+        ran_with(plain_arm("resumed", [0.5, 0.7]), "fp32", "bf16"),
+        ran_with(plain_arm("added later", [0.5, 0.8]), "bf16", "bf16"),
+        ran_with(plain_arm("asked for", [0.5, 0.9]), "bf16", "bf16", precision="bf16"),
+    )
+    assert list(table["flags"]) == ["", "mixed-hardware", "mixed-hardware", ""]

@@ -35,4 +35,4 @@ def test_names_are_not_markup_and_notices_come_first():
     assert text.startswith("On the [b]sample.")
     assert "[red]:smile:" in text
     assert "\x1b" not in text
-    assert "untrained: No stage trained" in text
+    assert "untrained: The part of the model" in text

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from orchestrator.reports import write
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import ArmResult, Predictions, StudyResult, TrialResult
+from orchestrator.reports.sections.provenance import reproduction
 from orchestrator.reports.write import write_reports
 from tests.reports.sweeps import (
     SPACE,
@@ -181,12 +181,13 @@ def test_a_failed_write_leaves_the_old_files_whole(tmp_path, monkeypatch):
 
     write_reports(sweep(plain_arm("a", [0.1])), tmp_path)
     before = files()
-    monkeypatch.setattr(write.os, "fsync", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         write_reports(sweep(plain_arm("a", [0.2])), tmp_path)
     assert files() == before
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes(awkward, tmp_path, pytestconfig):
     script = (
         "import pathlib, sys; from tests.reports.test_write import awkward_sweep, write_reports;"
@@ -200,3 +201,9 @@ def test_another_process_writes_the_same_bytes(awkward, tmp_path, pytestconfig):
 def test_the_manual_explains_every_flag(pytestconfig):
     manual = (pytestconfig.rootpath / "docs/reports.md").read_text(encoding="utf-8")
     assert [flag for flag in FLAGS if f"| `{flag}` |" not in manual] == []
+
+
+def test_the_report_names_all_that_its_trials_ran_on():
+    trials = [replicate(n, {"heldout/x": n}, environment={"torch": f"2.{n}"}) for n in (0, 1)]
+    (facts,) = reproduction(sweep(with_study(plain_arm("a", []), replicates=trials)))
+    assert facts.items == [("torch", "2.0 and 2.1")]

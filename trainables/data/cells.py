@@ -6,12 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainables.data.options import MAX_LINE_CHARACTERS, setting
 from trainables.errors import InputError
 
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -22,6 +23,15 @@ class Record(NamedTuple):
 
 class Nested(str):
     """A list, an object or bytes, as text. It can be copied, but is neither text nor label."""
+
+
+def spreadsheet_safe(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    # The csv module may leave a lone carriage return unquoted, where it would end the row.
+    text = re.sub(r"\r\n?", "\n", cell).replace("\0", "")
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 
 
 def clean(text: str) -> str:

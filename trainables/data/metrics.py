@@ -1,71 +1,186 @@
-"""Scores of one task, and their mean over tasks."""
+"""The built-in metrics: each one's score, and how much each example moves it.
+
+Labels are [..., examples] and broadcast against predictions of [..., seeds, examples]. A scorer
+returns scores of [..., seeds], and a function that computes the examples' influences, which only
+reports need. Influences have the shape of the predictions and sum to zero over the examples.
+Their squares sum to about the score's sampling variance.
+"""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-
-def accuracy(labels: np.ndarray, predictions: np.ndarray) -> float:
-    return float(np.mean(labels == predictions))
+Scored = tuple[np.ndarray, Callable[[], np.ndarray]]
 
 
-def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
-    hits, true, predicted = _class_counts(labels, predictions)
-    return float(np.mean(2 * hits / (true + predicted)))
+def mean(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    return predictions.mean(-1), lambda: centred(predictions) / predictions.shape[-1]
 
 
-def matthews(labels: np.ndarray, predictions: np.ndarray) -> float:
+def accuracy(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    return mean(labels, labels == predictions)
+
+
+def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    """The mean over the classes that occur among the labels or the predictions."""
+    true, said, classes = class_indices(labels, predictions)
+    right = true == said
+    hits = tally(true, classes, right)
+    sizes = tally(true, classes) + tally(said, classes)
+    total = ratio(2 * hits, sizes).sum(-1, keepdims=True)
+    present = (sizes > 0).sum(-1, keepdims=True)
+
+    def influences() -> np.ndarray:
+        total_without, present_without = total, present
+        # Leaving an example out changes the F1 of its true class and, if wrong, of the class said.
+        for index, lost_hits, lost_size in ((true, right, 1 + right), (said, 0, ~right)):
+            hit, size = at(hits, index), at(sizes, index)
+            change = ratio(2 * (hit - lost_hits), size - lost_size) - ratio(2 * hit, size)
+            total_without = total_without + change
+            present_without = present_without - (size == lost_size)
+        return jackknife(ratio(total_without, present_without))
+
+    return (total / present)[..., 0], influences
+
+
+def matthews(labels: np.ndarray, predictions: np.ndarray) -> Scored:
     """The form for any number of classes (Gorodkin 2004)."""
-    hits, true, predicted = _class_counts(labels, predictions)
-    rows = len(labels)
-    spread = (rows**2 - true @ true) * (rows**2 - predicted @ predicted)
-    return float((hits.sum() * rows - true @ predicted) / np.sqrt(spread)) if spread else 0.0
+    true, said, classes = class_indices(labels, predictions)
+    right, size = true == said, true.shape[-1]
+    trues, saids = tally(true, classes), tally(said, classes)
+    hits = right.sum(-1, keepdims=True)
+    chance, true_squares, said_squares = dot(trues, saids), dot(trues, trues), dot(saids, saids)
+    score = correlation(hits * size - chance, size**2 - true_squares, size**2 - said_squares)
+    return score[..., 0], lambda: jackknife(
+        correlation(
+            (hits - right) * (size - 1) - (chance - at(saids, true) - at(trues, said) + right),
+            (size - 1) ** 2 - (true_squares - 2 * at(trues, true) + 1),
+            (size - 1) ** 2 - (said_squares - 2 * at(saids, said) + 1),
+        )
+    )
 
 
-def pearson(labels: np.ndarray, predictions: np.ndarray) -> float:
-    if np.ptp(labels) == 0 or np.ptp(predictions) == 0:
-        return 0.0
-    return float(np.corrcoef(labels, predictions)[0, 1])
+def pearson(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    x, y = standardised(labels), standardised(predictions)
+    lost = y.shape[-1] / max(y.shape[-1] - 1, 1)
+    xy, xx, yy = dot(x, y), dot(x, x), dot(y, y)
+    return correlation(xy, xx, yy)[..., 0].clip(-1, 1), lambda: jackknife(
+        correlation(xy - lost * x * y, xx - lost * x * x, yy - lost * y * y)
+    )
 
 
-def spearman(labels: np.ndarray, predictions: np.ndarray) -> float:
-    return pearson(_ranks(labels), _ranks(predictions))
+def spearman(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    columns = np.broadcast_arrays(labels, predictions)
+    ranks = [weight_below(column, np.ones(column.shape)) for column in columns]
+    score, on_ranks = pearson(*ranks)
+
+    def influences() -> np.ndarray:
+        influence = on_ranks()
+        # An example also lifts the rank of every example above it, which moves the score again.
+        for column, own, other in zip(columns, ranks, ranks[::-1], strict=True):
+            residual = standardised(other) - score[..., None] * standardised(own)
+            slope = ratio(residual, own.shape[-1] * own.std(-1, keepdims=True))
+            influence = influence - weight_below(column, slope)
+        return centred(influence)
+
+    return score, influences
 
 
-METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "accuracy": accuracy,
-    "macro_f1": macro_f1,
-    "matthews": matthews,
-    "pearson": pearson,
-    "spearman": spearman,
+@dataclass(frozen=True)
+class Scorer:
+    compute: Callable[[np.ndarray, np.ndarray], Scored]
+    title: str
+    bounds: tuple[float, float] | None
+    of_classes: bool
+
+
+SCORERS = {
+    "accuracy": Scorer(accuracy, "accuracy", (0, 1), of_classes=True),
+    "macro_f1": Scorer(macro_f1, "macro-F1", (0, 1), of_classes=True),
+    "matthews": Scorer(matthews, "Matthews correlation", (-1, 1), of_classes=True),
+    "pearson": Scorer(pearson, "Pearson's r", (-1, 1), of_classes=False),
+    "spearman": Scorer(spearman, "Spearman's rank correlation", (-1, 1), of_classes=False),
+    # The predictions are then per-example scores, such as losses.
+    "mean": Scorer(mean, "mean over examples", None, of_classes=False),
 }
-CORRELATIONS = ("matthews", "pearson", "spearman")
 
 
 def score(metric: str, labels: ArrayLike, predictions: ArrayLike) -> float:
     """NaN if a prediction is not finite, so that a diverged model is never ranked."""
-    predicted = np.asarray(predictions, dtype=np.float64)
+    predicted = np.asarray(predictions, dtype=float)
     if not np.isfinite(predicted).all():
         return float("nan")
-    return METRICS[metric](np.asarray(labels, dtype=np.float64), predicted)
+    return float(SCORERS[metric].compute(np.asarray(labels, dtype=float), predicted)[0])
 
 
 def overall(scores: Iterable[tuple[str, float]]) -> float:
     """The mean of (metric, score) pairs, with correlations moved from -1..1 to 0..1."""
-    return fmean((1 + value) / 2 if metric in CORRELATIONS else value for metric, value in scores)
+    return fmean(np.dot(share_of_overall(metric), (1, value)) for metric, value in scores)
 
 
-def _class_counts(labels: np.ndarray, predictions: np.ndarray) -> list[np.ndarray]:
-    """Hits, labels and predictions of each class that occurs in either."""
-    classes, codes = np.unique(np.concatenate([labels, predictions]), return_inverse=True)
-    true, predicted = np.split(codes, 2)
-    columns = (true[true == predicted], true, predicted)
-    return [np.bincount(column, minlength=len(classes)).astype(np.float64) for column in columns]
+def share_of_overall(scorer: str) -> tuple[float, float]:
+    """The offset and weight with which a score counts in `overall`: r as (1 + r) / 2."""
+    return (0.5, 0.5) if SCORERS[scorer].bounds == (-1, 1) else (0.0, 1.0)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ties share the mean of their ranks."""
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[codes]
+def jackknife(scores_without_each: np.ndarray) -> np.ndarray:
+    size = scores_without_each.shape[-1]
+    return -centred(scores_without_each) * (size - 1) / size
+
+
+def class_indices(
+    labels: np.ndarray, predictions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int]:
+    both = np.stack(np.broadcast_arrays(labels, predictions))
+    classes, indices = np.unique(both, return_inverse=True)
+    true, said = indices.reshape(both.shape)
+    return true, said, len(classes)
+
+
+def tally(indices: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """[..., examples] -> [..., size]: how often, or with what weight, each index occurs."""
+    rows = indices.reshape(-1, indices.shape[-1])
+    cells = (rows + size * np.arange(len(rows))[:, None]).ravel()
+    counts = np.bincount(cells, None if weights is None else weights.ravel(), size * len(rows))
+    return counts.reshape(*indices.shape[:-1], size).astype(float)
+
+
+def weight_below(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each value, the weights of all smaller values plus half those of its equals."""
+    order = values.argsort(-1)
+    ordered = at(values, order)
+    levels = np.empty(values.shape, dtype=int)
+    steps = np.diff(ordered, axis=-1, prepend=ordered[..., :1]) > 0
+    np.put_along_axis(levels, order, steps.cumsum(-1), -1)
+    by_level = tally(levels, values.shape[-1], weights)
+    return at(by_level.cumsum(-1) - by_level / 2, levels)
+
+
+def correlation(xy: np.ndarray, xx: np.ndarray, yy: np.ndarray) -> np.ndarray:
+    """From sums of products. It is 0 where a side is constant, up to rounding."""
+    return ratio(xy, np.sqrt(np.where((xx > 1e-9) & (yy > 1e-9), xx * yy, 0)))
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    spread = values.std(-1, keepdims=True) * (np.ptp(values, axis=-1, keepdims=True) > 0)
+    return ratio(centred(values), spread)
+
+
+def centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(-1, keepdims=True)
+
+
+def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """0 where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.inf)
+
+
+def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (left * right).sum(-1, keepdims=True)
+
+
+def at(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(values, indices, -1)

@@ -16,6 +16,7 @@ from trainables.data.course import BLOB_IDS, BUILT_IN, URL
 from trainables.data.declaration import FILES
 from trainables.digests import path_digest
 from trainables.errors import DataUnavailableError, InputError
+from trainables.folders import replace_file
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +94,4 @@ def _download(url: str, path: Path) -> None:
             content = response.read(MAX_DOWNLOAD_BYTES)
         if blob_id(content) != BLOB_IDS[path.name]:
             raise ValueError("what arrived does not have the checksum of the course's file")
-        draft = path.with_suffix(".draft")
-        draft.write_bytes(content)
-        draft.replace(path)
+        replace_file(path, content)

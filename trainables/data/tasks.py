@@ -17,6 +17,7 @@ from trainables.data.labels import class_indices, class_name, find_classes, simi
 from trainables.data.triplets import load_triplets
 from trainables.digests import digest
 from trainables.errors import InputError
+from trainables.facts import Facts
 
 __all__ = ["Split", "Task", "load_task", "load_triplets"]
 
@@ -47,7 +48,7 @@ class Task:
     train: Split
     val: Split
     heldout: Split
-    facts: dict[str, Any]  # see Trial.save_predictions
+    facts: Facts
     text: tuple[str | int, ...] = ()  # the columns that the texts came from
 
     @property
@@ -149,7 +150,7 @@ def _split(files: _Files, mode: str, max_train_rows: int | None, max_eval_rows: 
     train_rows, val_rows, heldout_rows = _sides(files, mode)
     train, val = train_rows.capped(max_train_rows), val_rows.capped(max_eval_rows)
     heldout = val if heldout_rows is val_rows else heldout_rows.capped(max_eval_rows)
-    facts = {
+    facts: Facts = {
         "train_rows": len(train),
         "val_rows": len(val),
         "unlabelled_rows": files.unlabelled,

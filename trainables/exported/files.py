@@ -3,18 +3,18 @@
 import csv
 import json
 import logging
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from trainables.data.cells import NUMBER, quoted
+from trainables.data.cells import quoted, spreadsheet_safe
 from trainables.data.course import BUILT_IN
 from trainables.data.options import check_options
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
 from trainables.exported.model import Model, chunks
+from trainables.folders import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,11 @@ def predict_file(
                 yield [*cells, *(x if isinstance(x, str) else float(f"{x:.9g}") for x in outputs)]
             progress(done := done + len(chunk), total)
 
-    _write_whole(to, lambda out: write(out, _output_names(table.columns, added), rows()))
+    try:
+        with replacing(to) as draft, draft.open("w", encoding="utf-8", newline="") as out:
+            write(out, _output_names(table.columns, added), rows())
+    except OSError as error:
+        raise InputError(f"cannot write {to}: {error.strerror or error}.") from None
     return total
 
 
@@ -120,31 +124,10 @@ def _output_names(columns: list[str], added: list[str]) -> list[str]:
     return names + added
 
 
-def _write_whole(to: Path, write: Callable[[TextIO], None]) -> None:
-    try:
-        to.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".predict-", dir=to.parent) as scratch:
-            draft = Path(scratch, "draft")
-            with draft.open("w", encoding="utf-8", newline="") as out:
-                write(out)
-            draft.replace(to)
-    except OSError as error:
-        raise InputError(f"cannot write {to}: {error.strerror or error}.") from None
-
-
 def _write_delimited(out: TextIO, names: list[str], rows: Iterable[Row], delimiter: str) -> None:
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(map(_inert, names))
-    writer.writerows(map(_inert, row) for row in rows)
-
-
-def _inert(cell: str | float) -> str | float:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
-    if not isinstance(cell, str):
-        return cell
-    is_formula = len(cell) > 1 and cell[0] in "=+-@" and not NUMBER.fullmatch(cell)
-    # The csv module may leave a lone carriage return unquoted, where it would end the row.
-    return "'" * is_formula + cell.replace("\r", "\n")
+    writer.writerow(map(spreadsheet_safe, names))
+    writer.writerows(map(spreadsheet_safe, row) for row in rows)
 
 
 def _write_json_lines(out: TextIO, names: list[str], rows: Iterable[Row]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from orchestrator.reports.cells import SIGNS
 from orchestrator.reports.document import Figure
 from orchestrator.reports.plots.canvas import (
     CHARACTER,
@@ -28,8 +29,8 @@ from orchestrator.reports.plots.canvas import (
 )
 from orchestrator.reports.results import Results, StudyResult, TrialResult
 from orchestrator.reports.searches import expected_best, is_number, scored_trials
-from orchestrator.reports.verdicts import SIGNS
-from orchestrator.reports.wording import rounded_setting, setting_text, shortened
+from orchestrator.reports.wording import rounded_setting, shortened
+from orchestrator.spec.arms import value_name
 
 MOST_ARMS = 40
 MOST_SETTINGS = 12
@@ -107,14 +108,14 @@ def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple
     if kinds == {"choice"} or not all(map(is_number, ends)):
         values = [*ends, *(t.params[key] for s in studies for t in s.search if key in t.params)]
         values = sorted(values) if all(map(is_number, values)) else values
-        names = {setting_text(value): rounded_setting(value) for value in values}
+        names = {value_name(value): rounded_setting(value) for value in values}
         room = panel.get_position().width * WIDTH / CHARACTER
         step = math.ceil(len(names) / 8)
         length = max(int(room * step / len(names)), 5)
         labels = [shortened(name, length) for name in names.values()]
         panel.set_xticks(range(0, len(names), step), labels[::step])
         panel.set_xlim(-0.5, len(names) - 0.5)
-        return lambda value: list(names).index(setting_text(value)), 0.5
+        return lambda value: list(names).index(value_name(value)), 0.5
     logarithmic = "loguniform" in kinds and min(ends) > 0
     place: Place = math.log10 if logarithmic else float
     low, high = place(min(ends)), place(max(ends))

@@ -7,12 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.reports.cells import OVERALL
+from orchestrator.reports.cells import OVERALL, SIGNS
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
 from orchestrator.reports.statistics import ALPHA
 from orchestrator.reports.summary import ShownMetric, main_metric
-from orchestrator.reports.verdicts import SIGNS
 from orchestrator.reports.wording import counted, listed, number, quoted
 
 WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable difference to this share
@@ -20,7 +19,7 @@ NOISIER = 1.5  # arms whose detectable difference is this many times the median 
 MOST_NAMED = 4
 CAUTIONS = {
     "collapsed": "had replicates that collapsed to one answer",
-    "untrained": "had a head that no stage trained",
+    "untrained": "had a part that was never trained",
     "diverged": "had replicates that diverged",
     "failed": "had replicates that failed",
     "other-rows": "could not be compared with the baseline, having been scored on other rows",
@@ -55,9 +54,7 @@ def progress(metric: ShownMetric) -> str:
     empty = [row for row in metric.rows if not row.n_seeds]
     unfinished = flagged(metric.rows, "unfinished")
     if len(empty) == len(metric.rows):
-        return (
-            "No arm has a result yet." if unfinished else "No arm has a result; see the warnings."
-        )
+        return "No arm has a result" + (" yet." if unfinished else "; see the warnings.")
     sentences = ["The sweep is unfinished, so these findings may change."] if unfinished else []
     if empty:
         sentences.append(f"There is no result for {names(empty)}.")
@@ -132,9 +129,7 @@ def undecided(metric: ShownMetric) -> str:
     rows = too_close(metric)
     if not rows:
         alone = len(metric.rows) > 1 and max(row.n_seeds for row in metric.rows) == 1
-        return (
-            "One seed cannot tell a difference from luck, so there is no verdict." if alone else ""
-        )
+        return "One seed cannot tell a difference from luck, so there is no verdict." * alone
     start = f"The data cannot tell {names(rows)} from the baseline"
     spread = [row for row in rows if row.detectable > 0]
     if not spread:

@@ -3,17 +3,11 @@
 from orchestrator.reports.document import Block, Bullets, Code, PageTable
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import STATES, Tables
-from orchestrator.reports.wording import counted, duration, listed, number
+from orchestrator.reports.wording import counted, listed, number
+from orchestrator.spec.durations import format_duration as duration
+from trainables.facts import COUNT_TITLES
 
-DATA_HEADERS = {
-    "train_rows": "Train rows",
-    "val_rows": "Val rows",
-    "rows": "Scored rows",
-    "shared_texts": "Scored rows with a text from train or val",
-    "unlabelled_rows": "Unlabelled, left out",
-    "cut_texts": "Texts cut",
-    "max_length": "Most tokens",
-}
+DATA_HEADERS = {"rows": "Scored rows", **COUNT_TITLES}
 
 
 def data_table(tables: Tables) -> list[Block]:
@@ -39,18 +33,15 @@ def cost_blocks(results: Results, tables: Tables) -> list[Block]:
     if results.wall_seconds:
         note += f" The sweep took {duration(results.wall_seconds)} by the clock."
     if "superseded" in set(cost["phase"]):
-        note += (
-            " Superseded trials belong to an earlier winner or budget, and are in no other table."
-        )
+        note += " Superseded trials are of an earlier winner or budget, and in no other table."
     headers = ["Phase", "Trials", *(state.capitalize() for state in STATES), "Time"]
     return [PageTable(headers, "n" + "d" * 6, rows, note)]
 
 
 def reproduction(results: Results) -> list[Block]:
     """The command, and every value that the trials in the table ran with."""
-    trials = [t for arm in results.arms for study in arm.studies for t in study.trials]
     values: dict[str, dict[str, None]] = {}
-    for trial in trials:
+    for trial in (t for arm in results.arms for study in arm.studies for t in study.trials):
         for key, value in {**trial.notes, **trial.environment}.items():
             values.setdefault(key, {})[str(value)] = None
     facts = [(key, listed(each)) for key, each in values.items()]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
-from trainables.data.metrics import METRICS, overall, score
+from trainables.data.metrics import overall, score
 
 REFERENCES = {
     "accuracy": metrics.accuracy_score,
@@ -21,7 +21,7 @@ REFERENCES = {
 def test_scores_equal_those_of_scipy_and_scikit_learn(rows):
     labels, predictions = zip(*rows, strict=True)
     assume(len(set(labels)) > 1 and len(set(predictions)) > 1)
-    for metric in METRICS:
+    for metric in REFERENCES:
         expected = REFERENCES[metric](labels, predictions)
         assert score(metric, labels, predictions) == pytest.approx(expected, abs=1e-9)
 
@@ -31,7 +31,7 @@ def test_constant_predictions_have_no_correlation(metric):
     assert score(metric, [0, 1, 2], [1, 1, 1]) == 0
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", REFERENCES)
 def test_a_prediction_that_is_not_finite_gives_no_score(metric):
     assert math.isnan(score(metric, [0, 1], [0, math.inf]))
 

@@ -4,18 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from orchestrator.reports.scorers import SCORERS
-from trainables.data.metrics import score
+from trainables.data.metrics import SCORERS, score
 
 pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=3, max_size=12)
-
-
-@pytest.mark.parametrize("scorer", ["accuracy", "macro_f1", "matthews", "pearson", "spearman"])
-@given(pairs=pairs)
-def test_scores_equal_those_that_training_reports(scorer, pairs):
-    labels, predictions = np.array(pairs, dtype=float).T
-    ours, _ = SCORERS[scorer].compute(labels, predictions)
-    assert ours == pytest.approx(score(scorer, labels, predictions), abs=1e-9)
 
 
 @pytest.mark.parametrize("scorer", ["accuracy", "macro_f1", "matthews", "pearson"])
@@ -27,7 +18,7 @@ def test_influence_is_what_leaving_an_example_out_changes(scorer, pairs):
         [score(scorer, np.delete(labels, i), np.delete(predictions, i)) for i in rows]
     )
     expected = (without.mean() - without) * (len(labels) - 1) / len(labels)
-    assert SCORERS[scorer].compute(labels, predictions)[1] == pytest.approx(expected, abs=1e-6)
+    assert SCORERS[scorer].compute(labels, predictions)[1]() == pytest.approx(expected, abs=1e-6)
 
 
 def test_spearman_influence_follows_the_jackknife_also_with_ties():
@@ -38,7 +29,7 @@ def test_spearman_influence_follows_the_jackknife_also_with_ties():
         [stats.spearmanr(np.delete(labels, i), np.delete(predictions, i))[0] for i in range(300)]
     )
     expected = without.mean() - without
-    influence = SCORERS["spearman"].compute(labels, predictions)[1]
+    influence = SCORERS["spearman"].compute(labels, predictions)[1]()
     assert np.linalg.norm(influence - expected) < 0.03 * np.linalg.norm(expected)
 
 
@@ -50,4 +41,4 @@ def test_seeds_are_scored_independently(scorer):
     for seed in range(3):
         alone, influence = SCORERS[scorer].compute(labels, predictions[seed])
         assert scores[seed] == pytest.approx(alone)
-        assert influences[seed] == pytest.approx(influence)
+        assert influences()[seed] == pytest.approx(influence())
