@@ -1,18 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# pip takes minutes to compile every module. Python compiles those that are used, if it may.
+NO_COMPILE = $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
+INSTALL = $(BIN)/pip install --quiet $(NO_COMPILE) --constraint constraints.txt --editable
+WORKERS ?= auto
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist worksteal
 
-.PHONY: sweep test test-full lint setup
+.PHONY: sweep check test-fast test test-full lint setup
 
 sweep: setup  ## the main job; add flags with ARGS="--data-dir data"
 	$(BIN)/orchestrate sweep search_spaces/pooling.yaml $(ARGS)
 
-test: setup
-	$(BIN)/pytest $(ARGS)
+check: lint test-fast  ## before each commit
+
+test-fast: setup
+	$(PYTEST) -m 'not slow and not full' $(ARGS)
+
+test: setup  ## also the tests that start Ray or a server, or take seconds
+	$(PYTEST) $(ARGS)
 
 test-full: setup  ## also the tests that need a browser, LaTeX, S3 or many kills
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,full]'
-	$(BIN)/pytest -m '' $(ARGS)
+	$(INSTALL) '.[dev,full]'
+	$(PYTEST) -m '' $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -24,5 +34,5 @@ setup: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@

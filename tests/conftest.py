@@ -13,6 +13,8 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["ORCHESTRATE_DATA_URL"] = "http://127.0.0.1:9"
 for name in ("ORCHESTRATE_DATA_DIR", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have workers of their own
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
