@@ -43,6 +43,7 @@ def installed(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_readme_works_from_a_wheel(installed, tmp_path, tiny_bert):
     folder = tmp_path / "empty"
     folder.mkdir()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 from orchestrator.ledger.database import Ledger
@@ -32,6 +33,7 @@ def write_tickets(path, numbers):
     path.write_text("text,category\n" + "".join(rows))
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_from_a_csv_to_the_predictions_of_a_trial(tmp_path, tiny_bert):
     write_tickets(tmp_path / "tickets-train.csv", range(30))
     write_tickets(tmp_path / "tickets-test.csv", range(30, 35))

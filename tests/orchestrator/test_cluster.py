@@ -16,6 +16,8 @@ import pytest
 
 from orchestrator.cluster.connection import without_api_server
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

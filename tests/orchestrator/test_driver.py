@@ -248,6 +248,7 @@ def test_a_job_refuses_a_folder_that_vanishes_with_it(project, monkeypatch):
         orchestrator.run_sweep(project.spec_file, out=project.folder / "runtime_resources" / "runs")
 
 
+@pytest.mark.slow
 def test_the_example_finds_that_a_narrow_network_is_worse(project):
     project.spec_file.write_text(f"extends: {Path(__file__).parents[2] / 'examples/digits.yaml'}")
     project.drive("ablate.width=[32, 2]", "trials=4", "seeds=8", "base.epochs=8")

@@ -140,6 +140,7 @@ def test_missing_weights_are_named(stored, tmp_path):
         export_sweep(folder, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_the_mlflow_model_has_no_pickle_and_predicts_like_the_export(stored, tmp_path):
     folder = stored({"cls": [0.2]})
     # In a process of its own, since MLflow keeps its store and the model's code in globals.

@@ -14,6 +14,8 @@ import pytest
 
 from orchestrator import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def family(process):
     with contextlib.suppress(psutil.NoSuchProcess):

@@ -12,6 +12,8 @@ import orchestrator
 from orchestrator.cluster.connection import embedded_cluster
 from orchestrator.spec.shipped import shipped_specs
 
+pytestmark = pytest.mark.slow
+
 POOLING = "search_spaces/pooling.yaml"
 
 

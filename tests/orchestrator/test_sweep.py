@@ -9,6 +9,8 @@ import sqlite3
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LR = {"lr": {"loguniform": [1e-4, 1]}}
 
 

@@ -5,6 +5,8 @@ import urllib.request
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LR = {"lr": {"loguniform": [1e-4, 1]}}
 NO_ASSISTANT = "localStorage.setItem('mlflow.assistant.fab.autoOpenedOnFirstLoad_v1', 'true')"
 
