@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.workload import fetch, pass_flops, product_flops, settings_of
 from trainables import minbert
-from trainables.minbert.config.settings import Config
+from trainables.keys import Config
 from trainables.minbert.features.texts import load_tasks
 from trainables.trial import Trial
 
@@ -28,11 +28,11 @@ def epoch(config: Config, data_dir: str | None, cpus: int) -> float:
     """Seconds of the last epoch's steps; the one before it warms up, as on the other sides."""
     from trainables.minbert.training.hardware import claim
     from trainables.minbert.training.loop import Loop
-    from trainables.minbert.training.trial_model import Model
+    from trainables.minbert.training.trial_model import TrialModel
 
     settings, trial = settings_of(config, data_dir), Trial(Path.cwd(), cpus=cpus)
     hardware = claim(settings.device, settings.precision, trial)
-    model = Model(settings, load_tasks(settings), hardware, trial.shared, 0)
+    model = TrialModel(settings, load_tasks(settings), hardware, trial.shared, 0)
     loop = Loop(model, settings.stages[0], 0)
     for draws in loop.draws():
         if loop.step % loop.timeline.epoch == 0:

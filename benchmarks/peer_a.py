@@ -13,8 +13,8 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
 from benchmarks import peer_model
 from benchmarks.workload import propose, settings_of
 from trainables.data.tasks import Task
-from trainables.keys import merge
-from trainables.minbert.config.settings import Config, Settings
+from trainables.keys import Config, merge
+from trainables.minbert.config.settings import Settings
 from trainables.minbert.features.texts import load_tasks
 
 

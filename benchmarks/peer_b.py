@@ -14,7 +14,8 @@ from benchmarks import peer_model
 from benchmarks.workload import propose, settings_of
 from trainables.data.metrics import overall
 from trainables.data.tasks import Task
-from trainables.minbert.config.settings import Config, Settings
+from trainables.keys import Config
+from trainables.minbert.config.settings import Settings
 from trainables.minbert.features.texts import load_tasks
 
 SPLITS = ("train", "val", "heldout")

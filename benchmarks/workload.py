@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from trainables import minbert
+from trainables.contract import FetchedConfig, WrittenConfig
+from trainables.keys import Config
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Config, Settings, parse
+from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
 
 
-def fetch(config: Config, data_dir: str | None) -> Config:
-    checked = minbert.train_check(config, Path.cwd())
+def fetch(config: Config, data_dir: str | None) -> FetchedConfig:
+    checked = minbert.train_check(WrittenConfig(config), Path.cwd())
     return minbert.train_fetch(checked, Path(data_dir) if data_dir else None, False)
 
 

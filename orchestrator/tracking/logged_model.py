@@ -14,11 +14,10 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.tracking.experiment import Experiment, local_database
 from trainables.errors import InputError
+from trainables.exported import PACKAGES
 
 # MLflow stores this script in place of a pickled object.
 SCRIPT = Path(__file__).with_name("served_model.py")
-# The trainables package travels with the model, and this is what it needs to predict.
-PACKAGES = ("filelock", "numpy", "pandas", "platformdirs", "safetensors", "torch", "transformers")
 PARAMS = [ParamSpec("task", "string", ""), ParamSpec("probabilities", "boolean", False)]
 
 

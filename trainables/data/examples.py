@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainables.data.cells import NUMBER, Record, quoted
-from trainables.data.options import MAX_TASK_ROWS, RULES, Options
+from trainables.data.options import MAX_TASK_ROWS, Options
 from trainables.data.table import Table, open_table
 from trainables.errors import InputError
 
@@ -21,7 +21,7 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 
 
 @dataclass
-class Examples:
+class LabelledRows:
     path: Path
     lines: list[int] = field(default_factory=list)
     texts: list[list[str]] = field(default_factory=list)  # [rows, 1 or 2]
@@ -30,10 +30,10 @@ class Examples:
     unlabelled: int = 0
 
 
-def read_examples(task: Mapping[str, Any], role: str) -> Examples | None:
+def read_examples(task: Mapping[str, Any], role: str) -> LabelledRows | None:
     """The task's `train`, `dev` or `test` file. None for a test file without labels."""
     path, text, label = task[role], task["text"], task["label"]
-    options = Options(**{key: task[key] for key in RULES if key in task})
+    options = Options(**{key: task[key] for key in Options.model_fields if key in task})
     table = open_table(path, options, [*text, label])
     if role == "test" and not table.has(label):
         table = open_table(path, options, text)
@@ -72,13 +72,13 @@ def _is_total(last: Record, labels: list[str]) -> bool:
     return bool(TOTAL.fullmatch(first_cell) and labels[-1]) and labels.count(labels[-1]) == 1
 
 
-def _labelled(path: Path, rows: list[Record], texts: int, classes: list[str]) -> Examples:
+def _labelled(path: Path, rows: list[Record], texts: int, classes: list[str]) -> LabelledRows:
     written = {row.cells[texts] for row in rows} - {"", *classes}
     marks = {label for label in written if label.casefold() in NO_NUMBER}
     others = (written - marks) | set(classes)
     missing = {"", *marks} if others and all(map(NUMBER.fullmatch, others)) else {""}
     errors = set(filter(SPREADSHEET_ERROR.fullmatch, written - missing))
-    examples, no_label, no_text = Examples(path), [], []
+    examples, no_label, no_text = LabelledRows(path), [], []
     for line, cells in rows:
         label = cells[texts]
         if label in errors:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from trainables.data.cells import NUMBER, quoted
-from trainables.data.examples import Examples
+from trainables.data.examples import LabelledRows
 from trainables.data.options import MAX_CLASSES
 from trainables.errors import InputError, suggest
 
@@ -27,7 +27,7 @@ def class_name(label: str) -> str:
     return label
 
 
-def find_classes(train: Examples) -> tuple[str, ...]:
+def find_classes(train: LabelledRows) -> tuple[str, ...]:
     """The classes in `train`: numbers by value, then words by the alphabet."""
     counts = Counter(map(class_name, train.labels))
     if len(counts) < 2:
@@ -47,7 +47,7 @@ def find_classes(train: Examples) -> tuple[str, ...]:
     return tuple(sorted(counts, key=lambda name: (_number_or_last(name), name)))
 
 
-def class_indices(examples: Examples, classes: Sequence[str]) -> list[int]:
+def class_indices(examples: LabelledRows, classes: Sequence[str]) -> list[int]:
     index_of = {name: index for index, name in enumerate(classes)}
     names = [class_name(label) for label in examples.labels]
     if unseen := [name for name in dict.fromkeys(names) if name not in index_of]:
@@ -61,7 +61,7 @@ def class_indices(examples: Examples, classes: Sequence[str]) -> list[int]:
     return [index_of[name] for name in names]
 
 
-def similarities(examples: Examples, decimal: str | None) -> list[float]:
+def similarities(examples: LabelledRows, decimal: str | None) -> list[float]:
     mark = decimal or _decimal_mark(examples)
     other = "," if mark == "." else "."
     values = []
@@ -80,7 +80,7 @@ def similarities(examples: Examples, decimal: str | None) -> list[float]:
     return values
 
 
-def _decimal_mark(examples: Examples) -> str:
+def _decimal_mark(examples: LabelledRows) -> str:
     commas = [label for label in examples.labels if "," in label and NUMBER.fullmatch(label)]
     if commas and all(map(THOUSANDS.fullmatch, commas)):
         raise InputError(
@@ -91,7 +91,7 @@ def _decimal_mark(examples: Examples) -> str:
     return "," if commas else "."
 
 
-def _refuse_lookalikes(train: Examples, commonest_first: list[str]) -> None:
+def _refuse_lookalikes(train: LabelledRows, commonest_first: list[str]) -> None:
     seen: dict[object, str] = {}
     for name in commonest_first:
         folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")
@@ -104,7 +104,7 @@ def _refuse_lookalikes(train: Examples, commonest_first: list[str]) -> None:
             )
 
 
-def _line_of(examples: Examples, name: str) -> int:
+def _line_of(examples: LabelledRows, name: str) -> int:
     return examples.lines[[class_name(label) for label in examples.labels].index(name)]
 
 

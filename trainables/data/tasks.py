@@ -12,7 +12,7 @@ import numpy as np
 
 from trainables.data import splits
 from trainables.data.declaration import FILES
-from trainables.data.examples import Examples, read_examples
+from trainables.data.examples import LabelledRows, read_examples
 from trainables.data.labels import class_indices, class_name, find_classes, similarities
 from trainables.data.triplets import load_triplets
 from trainables.digests import digest
@@ -123,7 +123,7 @@ def _read(declaration: str, _contents: str) -> _Files:
     return _Files(task, rows, classes, sum(file.unlabelled for file in files.values()))
 
 
-def _rows(examples: Examples, classes: tuple[str, ...], decimal: str | None) -> _Rows:
+def _rows(examples: LabelledRows, classes: tuple[str, ...], decimal: str | None) -> _Rows:
     texts = np.array(examples.texts, dtype=object)
     if classes:
         labels = np.array(class_indices(examples, classes), dtype=np.int64)
@@ -134,7 +134,7 @@ def _rows(examples: Examples, classes: tuple[str, ...], decimal: str | None) -> 
     return _Rows(texts, labels, prints, splits.clusters_of(prints, groups))
 
 
-def _warn_of_divided_groups(files: dict[str, Examples]) -> None:
+def _warn_of_divided_groups(files: dict[str, LabelledRows]) -> None:
     trained = set(files["train"].groups) - {None}
     for role, examples in files.items():
         if role != "train" and (shared := trained.intersection(examples.groups)):

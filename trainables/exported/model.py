@@ -13,7 +13,8 @@ from safetensors import SafetensorError
 from trainables.data.cells import SURROGATE, clean
 from trainables.data.options import MAX_FIELD_CHARACTERS
 from trainables.errors import InputError, suggest
-from trainables.minbert.config.settings import SETTINGS
+from trainables.minbert.config.settings import WrittenSettings
+from trainables.validation import validated
 
 if TYPE_CHECKING:
     from trainables.minbert.model.heads import Target
@@ -33,7 +34,7 @@ class Model:
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> "Model":
         """`folder` is what `orchestrate export` wrote. `device` is auto, cpu, cuda or mps."""
-        SETTINGS["device"].values.check(device, "device")
+        validated(WrittenSettings, {"device": device}, "setting")
         folders = _task_folders(Path(folder))
         from trainables.minbert.model.saved import load_model
 

@@ -1,88 +1,86 @@
 """The built-in trainable: BERT with a head per task, trained in up to three stages.
 
-Everything heavy is imported late, so that a spec is checked without torch or pandas.
+trainables/contract.py describes each function here. Everything heavy is imported late, so that
+a spec is checked without torch or pandas.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trainables.minbert.config import identity, relevance, settings
-from trainables.minbert.config.settings import Config, settings_schema
+from trainables.contract import CheckedConfig, CostEstimate, FetchedConfig, WrittenConfig
+from trainables.minbert.config import checking, identity, relevance
+from trainables.minbert.config.checking import settings_schema
 from trainables.trial import Trial
+
+if TYPE_CHECKING:
+    from trainables import minbert
+    from trainables.contract import TrainableModule
+    from trainables.minbert.features.shards import ShardJob
+
+    _checked_by_mypy: TrainableModule[ShardJob] = minbert
 
 __all__ = ["settings_schema", "train"]
 
+train_identity = identity.distinguishing
+train_parts = relevance.parts
+train_quick = relevance.quick
+train_unused = relevance.unused
 
-def train(config: Config, seed: int, trial: Trial) -> Iterator[dict[str, Any]]:
+
+def train(config: FetchedConfig, seed: int, trial: Trial) -> Iterator[dict[str, Any]]:
     from trainables.minbert.training import stages
 
     yield from stages.run_trial(config, seed, trial)
 
 
-def train_check(config: Config, folder: Path) -> Config:
-    checked = settings.check(config, folder)
+def train_check(config: WrittenConfig, folder: Path) -> CheckedConfig:
+    checked = checking.check(config, folder)
     for model in relevance.parts(checked).values() or [checked]:
         relevance.check_combination(model)
     return checked
 
 
-def train_unused(checked: Config) -> dict[str, str]:
-    return relevance.unused(checked)
+def train_metrics(config: CheckedConfig) -> list[str]:
+    return ["overall", *(task["name"] for task in config["tasks"])]
 
 
-def train_parts(checked: Config) -> dict[str, Config]:
-    return relevance.parts(checked)
-
-
-def train_metrics(checked: Config) -> list[str]:
-    return ["overall", *(task["name"] for task in checked["tasks"])]
-
-
-def train_quick(checked: Config) -> dict[str, Any]:
-    return relevance.quick(checked)
-
-
-def train_gpu_share(checked: Config) -> float:
-    if checked["device"] in ("cpu", "mps"):
+def train_gpu_share(config: CheckedConfig) -> float:
+    if config["device"] in ("cpu", "mps"):
         return 0
-    return 1 if "contrastive" in checked or "finetune" in checked else 0.25
+    return 1 if "contrastive" in config or "finetune" in config else 0.25
 
 
-def train_fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
+def train_fetch(config: CheckedConfig, data_dir: Path | None, sample: bool) -> FetchedConfig:
     from trainables.minbert.config import fetching
 
-    return fetching.fetch(checked, data_dir, sample)
-
-
-def train_identity(fixed: Mapping[str, Any]) -> dict[str, Any]:
-    return identity.distinguishing(fixed)
+    return fetching.fetch(config, data_dir, sample)
 
 
 def train_revision() -> int:
     return identity.REVISION
 
 
-def train_memory(checked: Config) -> int:
+def train_memory(config: CheckedConfig) -> int:
     return 3 * 2**30  # enough to fine-tune bert-base
 
 
-def train_jobs(fetched_configs: list[Config]) -> list[dict[str, Any]]:
+def train_jobs(configs: list[FetchedConfig]) -> list["ShardJob"]:
     from trainables.minbert.features import shards
 
-    return shards.jobs(fetched_configs)
+    return shards.jobs(configs)
 
 
-def train_prepare(job: dict[str, Any], trial: Trial) -> None:
+def train_prepare(job: "ShardJob", trial: Trial) -> None:
     from trainables.minbert.features import encoder_pass
 
     encoder_pass.run_job(job, trial)
 
 
-def train_plan(fetched_configs: list[Config], trial: Trial) -> dict[str, Any]:
+def train_plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
     from trainables.minbert.training import cost
 
-    return cost.plan(fetched_configs, trial)
+    return cost.plan(configs, trial)
 
 
 def train_paths() -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainables.data.declaration import KEYS, check_task, task_schema
+from trainables.data.declaration import TaskDeclaration, check_task, task_schema
 from trainables.errors import InputError
 
 FOLDER = Path("/specs")
@@ -52,7 +52,7 @@ def test_defaults_are_filled_in_and_paths_start_at_the_spec():
         ({"name": "mine", "train": "a.csv"}, "also needs text, label"),
         ({**OWN, "lable": "x"}, 'unknown key "lable". Did you mean "label"'),
         ({**OWN, "name": "overall"}, "other than overall"),
-        ({**OWN, "name": "../up"}, "a task's name is a word"),
+        ({**OWN, "name": "../up"}, "must be a word"),
         ({**OWN, "metric": "pearson"}, 'metric cannot be "pearson"'),
         ({**OWN, "kind": "similarity"}, "compares two columns"),
         ({**OWN, "text": 0}, "counted from 1"),
@@ -79,7 +79,7 @@ SCALARS = st.none() | st.booleans() | st.integers(-1, 3) | st.floats() | st.text
 VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=1), SCALARS)
 
 
-@given(st.dictionaries(st.sampled_from(list(KEYS)), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(TaskDeclaration.model_fields)), VALUES, max_size=2))
 def test_any_value_is_accepted_for_good_or_refused_with_a_message(changes):
     try:
         checked = check_task(OWN | changes, FOLDER)

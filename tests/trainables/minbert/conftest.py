@@ -13,7 +13,7 @@ from trainables.trial import Trial
 
 @dataclass
 class Outcome:
-    reports: list
+    updates: list
     trial: Trial
 
     @property

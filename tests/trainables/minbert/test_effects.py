@@ -3,10 +3,10 @@
 import pytest
 
 from trainables import minbert
-from trainables.minbert.config.settings import SETTINGS, STAGES
-from trainables.minbert.config.values import Choice
+from trainables.minbert.config.settings import STAGES
 
 STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
+SETTINGS = minbert.settings_schema()["properties"]
 TRIPLETS = """anchor,positive,negative
 A dog runs.,An animal moves.,A dog sleeps.
 She buys bread.,She is shopping.,She bakes at home.
@@ -38,13 +38,13 @@ OTHER_VALUES = {
     "frozen_layers": [1],
 }
 # Covered by tests of their own: these choose the model, the machine or the number of models.
-ELSEWHERE = {"model", "device", "multitask"}
+ELSEWHERE = {"model", "device", "multitask", *STAGES}
 
 
 def values(key, setting):
-    if isinstance(setting.values, Choice):
-        inherited = SETTINGS[key].default if setting.default is None else setting.default
-        return [name for name in setting.values.names if name not in (inherited, "fp32")]
+    if names := setting["anyOf"][0].get("enum"):
+        inherited = setting["default"] or SETTINGS[key]["default"]
+        return [name for name in names if name not in (inherited, "fp32")]
     return OTHER_VALUES[key]
 
 
@@ -70,7 +70,9 @@ def test_every_value_of_a_stage_gives_a_model_of_its_own(lab, stage):
     (lab.folder / "triplets.csv").write_text(TRIPLETS)
     base = {"tasks": ["quora", "sts"], stage: STEPS}
     # With one epoch at most, no choice of an earlier epoch can hide a second one.
-    table = {key: setting for key, setting in STAGES[stage].items() if key != "epochs"}
+    table = {
+        key: setting for key, setting in SETTINGS[stage]["properties"].items() if key != "epochs"
+    }
     if stage == "finetune":
         base[stage] = STEPS | {"contrastive_weight": 0.1}
     if stage == "frozen":

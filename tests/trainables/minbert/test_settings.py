@@ -13,10 +13,11 @@ import torch
 
 from trainables import minbert
 from trainables.errors import InputError
-from trainables.minbert.config import fetching, settings
+from trainables.minbert.config import fetching, pretrained, settings
 from trainables.minbert.model import bert, heads, losses, pooling
 
 FROZEN = {"frozen": {}}
+TABLES = [settings.WrittenSettings, *settings.STAGES.values()]
 
 
 def test_the_names_that_settings_allow_are_those_that_have_code():
@@ -28,7 +29,7 @@ def test_the_names_that_settings_allow_are_those_that_have_code():
 
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[3] / "docs" / "minbert.md").read_text()
-    keys = [*settings.SETTINGS, *(key for table in settings.STAGES.values() for key in table)]
+    keys = [key for table in TABLES for key in table.model_fields]
     names = [*settings.POOLINGS, *settings.PAIR_FEATURES, *settings.SIMILARITY_LOSSES]
     assert [key for key in keys + names if f"`{key}`" not in manual] == []
 
@@ -67,8 +68,8 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
         ({"pooling": "maen"}, "pooling", 'Did you mean "mean"'),
         ({"dropout": 1}, "dropout", "below 1"),
         ({"frozen.lr": 0}, "frozen.lr", "above 0"),
-        ({"frozen.lr": float("nan")}, "frozen.lr", "above 0"),
-        ({"frozen.lr": float("inf")}, "frozen.lr", "above 0"),
+        ({"frozen.lr": float("nan")}, "frozen.lr", "a finite number"),
+        ({"frozen.lr": float("inf")}, "frozen.lr", "a finite number"),
         ({"frozen.epochs": 1.5}, "frozen.epochs", "whole number"),
         ({"frozen.epochs": True}, "frozen.epochs", "whole number"),
         ({"frozen": True}, "frozen", "a mapping"),
@@ -128,8 +129,8 @@ def test_an_unknown_model_is_named(lab, monkeypatch):
 
 
 def test_a_silent_hub_stops_only_a_model_that_is_not_cached(lab, monkeypatch, tiny_files):
-    monkeypatch.setattr(minbert.pretrained, "HUB_SECONDS", 0.1)
-    minbert.pretrained.model_files.cache_clear()
+    monkeypatch.setattr(pretrained, "HUB_SECONDS", 0.1)
+    pretrained.model_files.cache_clear()
     with socket.create_server(("127.0.0.1", 0)) as hub:
         endpoint = f"http://127.0.0.1:{hub.getsockname()[1]}"
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)

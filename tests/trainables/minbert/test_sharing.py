@@ -57,7 +57,7 @@ def test_one_pass_serves_every_pooling_and_frozen_layers_with_unchanged_scores(l
     assert len(jobs) == 9  # three splits of three tasks
     for arm, outcome in zip(arms, shared, strict=True):
         alone = lab.run(arm, shared=lab.new_cache())
-        assert (alone.reports, alone.predictions) == (outcome.reports, outcome.predictions)
+        assert (alone.updates, alone.predictions) == (outcome.updates, outcome.predictions)
 
 
 def test_a_larger_cap_encodes_only_what_is_new(lab, encoded, monkeypatch):
@@ -69,7 +69,7 @@ def test_a_larger_cap_encodes_only_what_is_new(lab, encoded, monkeypatch):
     warm = lab.run(config, {"max_train_rows": 50})
     assert 10 <= sum(encoded) < 10 + longest
     cold = lab.run(config, {"max_train_rows": 50}, shared=lab.new_cache())
-    assert warm.reports == cold.reports
+    assert warm.updates == cold.updates
 
 
 def test_changed_weights_and_damaged_entries_are_encoded_again(lab, tiny_files, encoded):
@@ -85,7 +85,7 @@ def test_changed_weights_and_damaged_entries_are_encoded_again(lab, tiny_files, 
 
 
 def test_a_trial_on_cached_features_loads_neither_transformers_nor_the_encoder(lab):
-    expected = lab.run({"frozen": STEPS}).reports
+    expected = lab.run({"frozen": STEPS}).updates
     script = """
 import json, pickle, sys
 from trainables import minbert
@@ -107,7 +107,7 @@ assert "transformers" not in sys.modules and not encoders._load.cache_info().mis
         ({"encoder_dropout": 0.2}, {"contrastive", "frozen", "finetune"}),
     ],
 )
-def test_an_early_stage_is_trained_once_with_unchanged_reports(lab, stepped, change, retrained):
+def test_an_early_stage_is_trained_once_with_unchanged_updates(lab, stepped, change, retrained):
     config = {"tasks": ["sts"], "pooling": "attention"}
     config |= dict.fromkeys(["contrastive", "frozen", "finetune"], STEPS)
     lab.run(config, phase="search")
@@ -115,7 +115,7 @@ def test_an_early_stage_is_trained_once_with_unchanged_reports(lab, stepped, cha
     shared = lab.run(config, change)
     assert set(stepped) == retrained
     alone = lab.run(config, change, shared=lab.new_cache())
-    assert (alone.reports, alone.predictions) == (shared.reports, shared.predictions)
+    assert (alone.updates, alone.predictions) == (shared.updates, shared.predictions)
 
 
 def test_another_seed_trains_its_own_early_stage(lab, stepped):

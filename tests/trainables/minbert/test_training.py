@@ -31,7 +31,7 @@ def test_a_custom_task_is_learned_beside_a_built_in_one(lab, stage):
     words = {"food": ["soup", "bread", "pasta"], "sport": ["tennis", "football", "hockey"]}
     rows = [(f"{w} number {n}", label) for label in words for w in words[label] for n in range(10)]
     caps = {"max_train_rows": 32, "max_eval_rows": None, "frozen.batch_size": 4}
-    final = lab.run({"tasks": [own_task(lab, rows), "sts"]}, caps, stage).reports[-1]
+    final = lab.run({"tasks": [own_task(lab, rows), "sts"]}, caps, stage).updates[-1]
     assert final["heldout/mine"] == 1
     assert final["heldout/overall"] == pytest.approx((1 + (1 + final["heldout/sts"]) / 2) / 2)
 
@@ -56,8 +56,8 @@ def test_balanced_weights_move_an_uninformed_head_from_the_prior_to_even_odds(la
 
 def test_only_the_last_stage_is_prunable_and_never_in_its_warmup(lab):
     finetune = {"epochs": 1, "batch_size": 1, "warmup": 0.25}
-    reports = lab.run({"tasks": ["sst"], "frozen": STEPS, "finetune": finetune}).reports
-    assert [(r["stage"], r["progress"], r["prunable"]) for r in reports[:-1]] == [
+    updates = lab.run({"tasks": ["sst"], "frozen": STEPS, "finetune": finetune}).updates
+    assert [(r["stage"], r["progress"], r["prunable"]) for r in updates[:-1]] == [
         ("frozen", 0.5, False),
         ("frozen", 1, False),
         ("finetune", 0.125, False),
@@ -65,12 +65,12 @@ def test_only_the_last_stage_is_prunable_and_never_in_its_warmup(lab):
         ("finetune", 0.5, True),
         ("finetune", 1, True),
     ]
-    assert all("val/overall" in report for report in reports)
+    assert all("val/overall" in update for update in updates)
 
 
 def test_a_search_trial_never_sees_heldout(lab):
     outcome = lab.run({"frozen": STEPS}, phase="search")
-    assert not [key for report in outcome.reports for key in report if "heldout" in key]
+    assert not [key for update in outcome.updates for key in update if "heldout" in key]
     assert not outcome.predictions
     assert not outcome.weights.exists()
     assert outcome.trial.notes == {"device": "cpu", "precision": "fp32"}
@@ -82,9 +82,9 @@ def test_the_result_is_that_of_a_trial_stopped_at_the_best_epoch(lab, stage):
     chosen = set()
     for mode, best in [("max", max), ("min", min)]:
         outcome = lab.run(config, metric="sts", mode=mode)
-        *reports, final = outcome.reports
-        epochs = [report for report in reports if report["epoch"] % 1 == 0]
-        assert final["epoch"] == best(epochs, key=lambda report: report["val/sts"])["epoch"]
+        *updates, final = outcome.updates
+        epochs = [update for update in updates if update["epoch"] % 1 == 0]
+        assert final["epoch"] == best(epochs, key=lambda update: update["val/sts"])["epoch"]
         stopped = lab.run(config, {f"{stage}.epochs": final["epoch"]}, metric="sts", mode=mode)
         assert stopped.predictions == outcome.predictions
         chosen.add(final["epoch"])
@@ -92,13 +92,13 @@ def test_the_result_is_that_of_a_trial_stopped_at_the_best_epoch(lab, stage):
 
 
 def test_of_epochs_that_tie_on_val_the_last_is_chosen(lab):
-    *reports, final = lab.run({"tasks": ["sst"], "frozen": STEPS | {"lr": 1e-9}}).reports
-    assert len({report["val/sst"] for report in reports}) == 1
+    *updates, final = lab.run({"tasks": ["sst"], "frozen": STEPS | {"lr": 1e-9}}).updates
+    assert len({update["val/sst"] for update in updates}) == 1
     assert final["epoch"] == 2
 
 
 def test_with_val_dev_the_reported_score_is_the_one_that_chose(lab):
-    final = lab.run({"val": "dev", "frozen": STEPS}).reports[-1]
+    final = lab.run({"val": "dev", "frozen": STEPS}).updates[-1]
     assert final["heldout/overall"] == final["val/overall"]
 
 
@@ -111,7 +111,7 @@ def test_heads_that_no_stage_trains_are_named(lab):
 def test_a_trial_repeats_with_its_seed_whatever_ran_before(lab):
     config = {"tasks": ["sts"], "finetune": STEPS, "precision": "auto"}
     first, other, again = (lab.run(config, seed=seed) for seed in (1, 2, 1))
-    assert (again.reports, again.predictions) == (first.reports, first.predictions)
+    assert (again.updates, again.predictions) == (first.updates, first.predictions)
     assert other.predictions != first.predictions
 
 
@@ -121,10 +121,10 @@ def test_accumulated_batches_equal_one_large_batch(lab):
     assert halves.predictions["sts"] == pytest.approx(lab.run(config).predictions["sts"], abs=1e-3)
 
 
-def test_divergence_shows_in_a_report(lab):
-    reports = lab.run({"tasks": ["sst"], "finetune": STEPS | {"lr": 1e30}}, phase="search").reports
-    assert math.isnan(reports[-2]["train/loss"])
-    assert math.isnan(reports[-2]["val/sst"])
+def test_divergence_shows_in_an_update(lab):
+    updates = lab.run({"tasks": ["sst"], "finetune": STEPS | {"lr": 1e30}}, phase="search").updates
+    assert math.isnan(updates[-2]["train/loss"])
+    assert math.isnan(updates[-2]["val/sst"])
 
 
 def test_running_out_of_memory_gives_advice(lab, monkeypatch):
@@ -139,7 +139,7 @@ def test_an_objective_that_is_no_task_is_refused(lab):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_trial_interrupted_at_every_report_ends_as_an_uninterrupted_one(
+def test_a_trial_interrupted_at_every_update_ends_as_an_uninterrupted_one(
     lab, monkeypatch, precision
 ):
     config = {"tasks": ["sst", "sts"], "max_train_rows": 6, "precision": precision}
@@ -152,18 +152,18 @@ def test_a_trial_interrupted_at_every_report_ends_as_an_uninterrupted_one(
         }
     whole = lab.run(config, shared=lab.new_cache())
     monkeypatch.setenv("ORCHESTRATE_CHECKPOINT_SECONDS", "0")
-    reports, checkpoint, restarts = [], None, 0
-    while not reports or "final" not in reports[-1]:
+    updates, checkpoint, restarts = [], None, 0
+    while not updates or "final" not in updates[-1]:
         trial = lab.trial(checkpoint=checkpoint)
         running = minbert.train(lab.fetch(config), 0, trial)
-        for report in running:
-            reports.append(report)
+        for update in running:
+            updates.append(update)
             if (trial.folder / "checkpoint").exists():
                 checkpoint, restarts = trial.folder / "checkpoint", restarts + 1
                 break
         running.close()
-    assert restarts == len(whole.reports) - 2
-    assert reports == whole.reports
+    assert restarts == len(whole.updates) - 2
+    assert updates == whole.updates
     assert trial.predictions == whole.trial.predictions
 
 

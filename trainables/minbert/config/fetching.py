@@ -4,16 +4,18 @@ import functools
 import json
 from pathlib import Path
 
+from trainables.contract import CheckedConfig, FetchedConfig
 from trainables.data.sources import fetch_task
 from trainables.errors import InputError
+from trainables.keys import Config
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import POSITIVES, Config, parse
+from trainables.minbert.config.settings import POSITIVES, parse
 from trainables.minbert.features.texts import contrastive_examples, load_tasks
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 
 
-def fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
+def fetch(checked: CheckedConfig, data_dir: Path | None, sample: bool) -> FetchedConfig:
     tasks = [_fetch_task(json.dumps(task), data_dir, sample) for task in checked["tasks"]]
     files = pretrained.model_files(checked["model"])
     _check_model(checked, files)
@@ -24,9 +26,9 @@ def fetch(checked: Config, data_dir: Path | None, sample: bool) -> Config:
         fetched["contrastive"] = checked["contrastive"] | {"positives": positives}
     settings = parse(fetched)
     loaded = load_tasks(settings)
-    if settings.stages[0].name == "contrastive" and settings.stages[0].positives != "dropout":
-        contrastive_examples(settings, settings.stages[0], loaded)
-    return fetched
+    if settings.contrastive and settings.contrastive.positives != "dropout":
+        contrastive_examples(settings, settings.contrastive, loaded)
+    return FetchedConfig(fetched)
 
 
 @functools.cache
@@ -45,7 +47,7 @@ def _fetch_positives(positives: str) -> str | Path:
     return Path(positives)
 
 
-def _check_model(checked: Config, files: list[Path]) -> None:
+def _check_model(checked: CheckedConfig, files: list[Path]) -> None:
     name = checked["model"]
     if checked["encoder"] == "minbert" and (fault := _why_not_bert(files)):
         raise InputError(

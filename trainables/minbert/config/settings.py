@@ -1,279 +1,154 @@
 """Every setting of the trainable: its values, its default and its meaning."""
+# ruff: noqa: RUF012 (pydantic copies a default that is a list)
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from trainables.data.declaration import check_task
-from trainables.errors import InputError, suggest
-from trainables.minbert.config.values import (
-    ByTask,
-    Choice,
-    Flag,
-    ListOf,
-    NameOrMapping,
-    Number,
-    Text,
-    Values,
-    refuse,
-)
+from pydantic import Field
+
 from trainables.minbert.training.schedules import SCHEDULES
 from trainables.minbert.training.task_sampling import TASK_SAMPLINGS
+from trainables.validation import WHOLE, Declared, Flag, ListOf, Name, Number, one_of
 
-Config = dict[str, Any]
-
-# The functions behind these names need torch. A test holds their tables to these lists.
+# The functions behind these names need torch. A test checks that each name has its function.
 POOLINGS = ("mean", "pooler", "cls", "max", "first_last", "attention")
 PAIR_FEATURES = ("u", "v", "absdiff", "product", "cosine")
 COSINE_LOSSES = ("cosine_mse", "cosine_embedding")  # these use no head
 SIMILARITY_LOSSES = ("mse", "cross_entropy", *COSINE_LOSSES)
 POSITIVES = ("dropout", "labelled")  # any other value names a triplet file
 
-COUNT = Number(1, 10**9, whole=True)
-RATE = Number(0, 1, below=True)
-POSITIVE = Number(0, above=True)
+LATER: Any = None  # the default of a setting that fetching or parsing fills in
 
 
-@dataclass(frozen=True)
-class Setting:
-    values: Values
-    default: Any  # None: the setting is optional
-    meaning: str
+def whole(low: int, high: int = 10**9) -> Any:
+    return Field(strict=True, ge=low, le=high)
 
 
-SETTINGS = {
-    "model": Setting(Text(), "google-bert/bert-base-uncased", "A hub name or a folder."),
-    "encoder": Setting(
-        Choice(("minbert", "huggingface")), "minbert", "Whose code runs the checkpoint."
-    ),
-    "tasks": Setting(
-        ListOf(NameOrMapping()), ["sst", "quora", "sts"], "Built-in names, or your own tasks."
-    ),
-    "val": Setting(
-        Choice(("split", "dev")), "split", "dev chooses and reports on the same dev file."
-    ),
-    "max_train_rows": Setting(COUNT, None, "A cap per task, and on a triplet file."),
-    "max_eval_rows": Setting(Number(2, 10**9, whole=True), None, "A cap on val and heldout each."),
-    "max_length": Setting(
-        Number(8, 10**6, whole=True), None, "Tokens per sequence; by default the model's limit."
-    ),
-    "pooling": Setting(Choice(POOLINGS), "mean", "How token states become one vector."),
-    "features": Setting(
-        ListOf(Choice(PAIR_FEATURES)), list(PAIR_FEATURES[:4]), "What a pair's head sees."
-    ),
-    "pair_input": Setting(
-        Choice(("separate", "joint")), "separate", "Encode each text, or both as one sequence."
-    ),
-    "dropout": Setting(RATE, 0.1, "Dropout before the heads."),
-    "encoder_dropout": Setting(RATE, 0.1, "Dropout inside the encoder, while it is trained."),
-    "similarity_loss": Setting(Choice(SIMILARITY_LOSSES), "mse", "The loss of similarity tasks."),
-    "task_sampling": Setting(
-        Choice(TASK_SAMPLINGS), "proportional", "How batches are shared among tasks."
-    ),
-    "task_weights": Setting(ByTask(POSITIVE), {}, "A factor on each task's loss; 1 by default."),
-    "multitask": Setting(Flag(), True, "false trains and tunes one model per task."),
-    "device": Setting(Choice(("auto", "cpu", "cuda", "mps")), "auto", "Where a trial runs."),
-    "precision": Setting(
-        Choice(("auto", "fp32", "bf16", "fp16")), "auto", "The encoder's matrix products."
-    ),
-}
+def about(meaning: str) -> Any:
+    return Field(description=meaning)
 
 
-def _stage(epochs: int, lr: float, batch: int, warmup: float, clip: float) -> dict[str, Setting]:
-    return {
-        "epochs": Setting(Number(1, 10_000, whole=True), epochs, "Passes over the training rows."),
-        "lr": Setting(POSITIVE, lr, "The peak learning rate."),
-        "batch_size": Setting(COUNT, batch, "Rows per batch, all from one task."),
-        "accumulation": Setting(COUNT, 1, "Batches per optimizer step."),
-        "weight_decay": Setting(Number(0), 0.01, "Decoupled decay of weight matrices."),
-        "max_grad_norm": Setting(Number(0), clip, "Gradients are clipped to this; 0 is off."),
-        "schedule": Setting(Choice(SCHEDULES), "linear", "The decay after the warmup."),
-        "warmup": Setting(RATE, warmup, "The share of the steps over which the rate rises."),
-        "tasks": Setting(ListOf(Text()), None, "The tasks that it trains on; by default all."),
-    }
+Count = Annotated[int, whole(1), WHOLE]
+Rate = Annotated[Number, Field(ge=0, lt=1)]
+Positive = Annotated[Number, Field(gt=0)]
+NotNegative = Annotated[Number, Field(ge=0)]
+Loss = Annotated[str, one_of(SIMILARITY_LOSSES)]
+
+# These have a different default in each stage.
+Epochs = Annotated[int, whole(1, 10_000), WHOLE, about("Passes over the training rows.")]
+PeakRate = Annotated[Positive, about("The peak learning rate.")]
+BatchSize = Annotated[Count, about("Rows per batch, all from one task.")]
+GradNorm = Annotated[NotNegative, about("Gradients are clipped to this norm; 0 is off.")]
+Warmup = Annotated[Rate, about("The share of the steps over which the rate rises.")]
+Temperature = Annotated[Positive, about("The temperature of NT-Xent.")]
 
 
-_OWN_LOSS = Setting(Choice(SIMILARITY_LOSSES), None, "Overrides similarity_loss in this stage.")
-_TEMPERATURE = Setting(POSITIVE, 0.05, "The temperature of NT-Xent.")
-
-# In the order in which they run.
-STAGES = {
-    "contrastive": {
-        **_stage(epochs=1, lr=3e-5, batch=64, warmup=0.1, clip=1.0),
-        "temperature": _TEMPERATURE,
-        "positives": Setting(Text(), "dropout", "dropout, labelled, or a triplet file."),
-        "projection_dropout": Setting(RATE, 0.3, "Dropout after the projection head."),
-    },
-    "frozen": {
-        **_stage(epochs=10, lr=1e-3, batch=64, warmup=0.0, clip=0.0),
-        "similarity_loss": _OWN_LOSS,
-    },
-    "finetune": {
-        **_stage(epochs=3, lr=2e-5, batch=32, warmup=0.1, clip=1.0),
-        "similarity_loss": _OWN_LOSS,
-        "contrastive_weight": Setting(Number(0), 0.0, "The weight of NT-Xent as an added loss."),
-        "temperature": _TEMPERATURE,
-        "frozen_layers": Setting(
-            Number(0, 1000, whole=True), 0, "Lowest layers that stay fixed, with the embeddings."
-        ),
-    },
-}
+class Stage(Declared):
+    name: ClassVar[str]
+    epochs: Epochs
+    lr: PeakRate
+    batch_size: BatchSize = 64
+    accumulation: Annotated[Count, about("Batches per optimizer step.")] = 1
+    weight_decay: Annotated[NotNegative, about("Decoupled decay of weight matrices.")] = 0.01
+    max_grad_norm: GradNorm = 1.0
+    schedule: Annotated[str, one_of(SCHEDULES), about("The decay after the warmup.")] = "linear"
+    warmup: Warmup = 0.1
+    tasks: Annotated[ListOf[Name], about("The tasks that it trains on; by default all.")] = LATER
 
 
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    epochs: int
-    lr: float
-    batch_size: int
-    accumulation: int
-    weight_decay: float
-    max_grad_norm: float
-    schedule: str
-    warmup: float
-    tasks: tuple[str, ...]
-    similarity_loss: str
-    temperature: float = 0.0
-    positives: str | Path = "dropout"
-    projection_dropout: float = 0.0
-    contrastive_weight: float = 0.0
-    frozen_layers: int = 0
+class Contrastive(Stage):
+    name = "contrastive"
+    epochs: Epochs = 1
+    lr: PeakRate = 3e-5
+    temperature: Temperature = 0.05
+    positives: Annotated[Name, about("dropout, labelled, or a triplet file.")] = "dropout"
+    projection_dropout: Annotated[Rate, about("Dropout after the projection head.")] = 0.3
 
 
-@dataclass(frozen=True)
-class Settings:
-    """A fetched config, as the training code reads it."""
-
-    model: list[Path]
-    encoder: str
-    tasks: list[Config]
-    val: str
-    max_train_rows: int | None
-    max_eval_rows: int | None
-    max_length: int
-    pooling: str
-    features: list[str]
-    pair_input: str
-    dropout: float
-    encoder_dropout: float
-    similarity_loss: str
-    task_sampling: str
-    task_weights: dict[str, float]
-    multitask: bool
-    device: str
-    precision: str
-    stages: tuple[Stage, ...] = ()
+class Supervised(Stage):
+    similarity_loss: Annotated[Loss, about("Overrides similarity_loss in this stage.")] = LATER
 
 
-def parse(fetched: Config) -> Settings:
-    return Settings(**{key: fetched[key] for key in SETTINGS}, stages=parse_stages(fetched))
+class Frozen(Supervised):
+    name = "frozen"
+    epochs: Epochs = 10
+    lr: PeakRate = 1e-3
+    max_grad_norm: GradNorm = 0.0
+    warmup: Warmup = 0.0
 
 
-def parse_stages(checked: Config) -> tuple[Stage, ...]:
-    def parse_stage(name: str, own: Config) -> Stage:
-        inherited = {
-            "tasks": tuple(
-                task for task in task_names(checked) if task in (own["tasks"] or [task])
-            ),
-            "similarity_loss": own.get("similarity_loss") or checked["similarity_loss"],
-        }
-        return Stage(name, **own | inherited)
-
-    return tuple(parse_stage(name, checked[name]) for name in STAGES if name in checked)
-
-
-def task_names(checked: Config) -> list[str]:
-    return [task["name"] for task in checked["tasks"]]
+class Finetune(Supervised):
+    name = "finetune"
+    epochs: Epochs = 3
+    lr: PeakRate = 2e-5
+    batch_size: BatchSize = 32
+    contrastive_weight: Annotated[NotNegative, about("The weight of an added NT-Xent loss.")] = 0.0
+    temperature: Temperature = 0.05
+    frozen_layers: Annotated[
+        int, whole(0, 1000), WHOLE, about("Lowest layers that stay fixed, with the embeddings.")
+    ] = 0
 
 
-def check(config: Config, folder: Path) -> Config:
-    """The config with every default filled in, and every path made absolute."""
-    general = {key: value for key, value in config.items() if key not in STAGES}
-    checked = _check_table(general, SETTINGS, "")
-    checked["model"] = _locate_model(checked["model"], folder)
-    checked["tasks"] = [check_task(task, folder) for task in checked["tasks"]]
-    names = task_names(checked)
-    _check_task_names(names)
-    _check_known(checked["task_weights"], names, "task_weights")
-    checked["task_weights"] = dict.fromkeys(names, 1.0) | checked["task_weights"]
-    for name in STAGES:
-        if config.get(name) is not None:
-            checked[name] = _check_stage(name, config[name], names, folder)
-    if not checked.keys() & STAGES.keys():
-        raise InputError(
-            "Nothing would be trained. Add a stage: `frozen: {}` trains the heads alone, "
-            "`finetune: {}` trains everything, and `contrastive: {}` trains the encoder."
-        )
-    return checked
+STAGES: dict[str, type[Stage]] = {s.name: s for s in (Contrastive, Frozen, Finetune)}  # in order
 
 
-def _check_table(config: Config, table: dict[str, Setting], prefix: str) -> Config:
-    for key in config:
-        if key not in table:
-            raise InputError(
-                f'unknown setting "{prefix}{key}". {_advice(str(key), prefix)}', f"{prefix}{key}"
-            )
-    checked = {}
-    for key, setting in table.items():
-        value = setting.default if config.get(key) is None else config[key]
-        checked[key] = None if value is None else setting.values.check(value, prefix + key)
-    return checked
+class WrittenSettings(Declared):
+    """The settings as a spec gives them."""
+
+    model: Annotated[Name, about("A hub name or a folder.")] = "google-bert/bert-base-uncased"
+    encoder: Annotated[Literal["minbert", "huggingface"], about("Whose code runs it.")] = "minbert"
+    tasks: Annotated[ListOf[Any], about("Built-in names, or your own.")] = ["sst", "quora", "sts"]
+    val: Annotated[Literal["split", "dev"], about("dev chooses and reports on one file.")] = "split"
+    max_train_rows: Annotated[Count | None, about("A cap per task, and on a triplet file.")] = None
+    max_eval_rows: Annotated[int | None, whole(2), WHOLE, about("Caps val and heldout.")] = None
+    max_length: Annotated[
+        int, whole(8, 10**6), WHOLE, about("Tokens per sequence; by default the model's limit.")
+    ] = LATER
+    pooling: Annotated[str, one_of(POOLINGS), about("How tokens become one vector.")] = "mean"
+    features: Annotated[
+        ListOf[Annotated[str, one_of(PAIR_FEATURES)]], about("What a pair's head sees.")
+    ] = ["u", "v", "absdiff", "product"]
+    pair_input: Annotated[
+        Literal["separate", "joint"], about("Encode each text, or both as one sequence.")
+    ] = "separate"
+    dropout: Annotated[Rate, about("Dropout before the heads.")] = 0.1
+    encoder_dropout: Annotated[Rate, about("Dropout in the encoder, while it is trained.")] = 0.1
+    similarity_loss: Annotated[Loss, about("The loss of similarity tasks.")] = "mse"
+    task_sampling: Annotated[
+        str, one_of(TASK_SAMPLINGS), about("How batches are shared among tasks.")
+    ] = "proportional"
+    task_weights: Annotated[dict[str, Positive], about("A factor on each task's loss.")] = {}
+    multitask: Annotated[Flag, about("false trains and tunes one model per task.")] = True
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], about("Where a trial runs.")] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"], about("The encoder's matrix products.")
+    ] = "auto"
+    contrastive: Contrastive | None = None
+    frozen: Frozen | None = None
+    finetune: Finetune | None = None
 
 
-def _advice(key: str, prefix: str) -> str:
-    homes = [f'"{name}.{key}"' for name, table in STAGES.items() if key in table]
-    homes += [f'"{key}"'] if key in SETTINGS else []
-    if homes:
-        return f"Did you mean {' or '.join(homes)}?"
-    known = STAGES[prefix[:-1]] if prefix else [*SETTINGS, *STAGES]
-    # Matched without the prefix, which would make every key of the stage look near.
-    return suggest(key, known).replace('mean "', f'mean "{prefix}')
+class Settings(WrittenSettings):
+    """A fetched config, as the training code reads it. A triplet file is a Path by now."""
+
+    model: list[Path]  # type: ignore[assignment]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in (self.contrastive, self.frozen, self.finetune) if stage]
+
+    def general(self) -> dict[str, Any]:
+        """The settings that belong to no stage."""
+        return {key: value for key, value in self if key not in STAGES}
 
 
-def _check_stage(name: str, config: Any, tasks: list[str], folder: Path) -> Config:
-    if not isinstance(config, dict):
-        raise refuse(name, "a mapping of settings ({} for the defaults, null for none)", config)
-    stage = _check_table(config, STAGES[name], f"{name}.")
-    _check_known(stage["tasks"] or [], tasks, f"{name}.tasks")
-    if stage.get("positives", "dropout") not in POSITIVES:
-        stage["positives"] = str((folder / Path(stage["positives"]).expanduser()).absolute())
-    return stage
-
-
-def _check_known(names: Any, tasks: list[str], key: str) -> None:
-    for name in names:
-        if name not in tasks:
-            message = f'"{key}" names "{name}", which is not in "tasks". {suggest(name, tasks)}'
-            raise InputError(message, key)
-
-
-def _check_task_names(names: list[str]) -> None:
-    for name in names:
-        if names.count(name) > 1:
-            raise InputError(f'Two tasks are named "{name}". Rename one.', "tasks")
-
-
-def _locate_model(model: str, folder: Path) -> str:
-    path = folder / Path(model).expanduser()
-    is_local = model.startswith((".", "~")) or path.is_dir()
-    return str(path.absolute()) if is_local else model
-
-
-def settings_schema() -> dict[str, Any]:
-    """The JSON Schema of a config."""
-    schema = _table_schema(SETTINGS)
-    for name, table in STAGES.items():
-        schema["properties"][name] = _table_schema(table) | {"type": ["object", "null"]}
-    return schema
-
-
-def _table_schema(table: dict[str, Setting]) -> dict[str, Any]:
-    properties = {
-        key: {
-            "anyOf": [setting.values.schema(), {"type": "null"}],
-            "default": setting.default,
-            "description": setting.meaning,
-        }
-        for key, setting in table.items()
-    }
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+def parse(config: Mapping[str, Any]) -> Settings:
+    """A checked or fetched config, in which each stage has inherited what it does not set."""
+    names, stages = [task["name"] for task in config["tasks"]], dict[str, Any]()
+    for name in STAGES.keys() & config.keys():
+        own = config[name] | {"tasks": [n for n in names if n in (config[name]["tasks"] or names)]}
+        if "similarity_loss" in own:
+            own["similarity_loss"] = own["similarity_loss"] or config["similarity_loss"]
+        stages[name] = STAGES[name].model_construct(**own)
+    return Settings.model_construct(**{**config, **stages})

@@ -8,13 +8,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from trainables.cache import Cache
-from trainables.minbert.features.shards import POOLED, Encoding
+from trainables.minbert.features.shards import POOLED, Encoding, ShardJob
 from trainables.minbert.features.texts import Text
 from trainables.minbert.features.tokens import Tokens, tokenize
 from trainables.minbert.model.batch import Batch, by_tokens
@@ -26,7 +25,7 @@ from trainables.trial import Trial
 Arrays = dict[str, np.ndarray]
 
 
-def run_job(job: dict[str, Any], trial: Trial) -> None:
+def run_job(job: ShardJob, trial: Trial) -> None:
     asked = job["encoding"]
     hardware = claim(asked["device"], asked["precision"], trial)
     encoding = Encoding(**asked | vars(hardware))

@@ -1,13 +1,14 @@
-"""How a frozen encoder's work is cut into cache entries. The driver uses this, without torch."""
+"""How a frozen encoder's work is cut into shards, one cache entry each. Needs no torch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainables.contract import FetchedConfig, Job
 from trainables.digests import digest
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Config, Settings, Stage, parse
+from trainables.minbert.config.settings import Finetune, Frozen, Settings, Stage, parse
 from trainables.minbert.features.texts import Text, distinct, load_tasks
 
 REVISION = 1  # in every cache key; raise it with any change to what an entry would hold
@@ -43,6 +44,14 @@ class Encoding:
         return "vectors" if depth == POOLED else "states", key
 
 
+class ShardJob(Job):
+    """One pass of a frozen encoder over a shard, which writes an entry for each depth."""
+
+    encoding: dict[str, Any]  # the fields of an Encoding
+    texts: list[Text]
+    depths: list[int]
+
+
 def characters(text: Text) -> int:
     """A stand-in for the number of tokens. The special ones count as two words."""
     return sum(map(len, text)) + 10
@@ -60,8 +69,8 @@ def cut_shards(texts: list[Text]) -> Iterator[list[Text]]:
 
 def cached_depth(settings: Settings, stage: Stage) -> int | None:
     """What a stage reads from the cache: pooled vectors, one layer's states, or nothing."""
-    if stage.name != "frozen":
-        return stage.frozen_layers or None
+    if not isinstance(stage, Frozen):
+        return stage.frozen_layers or None if isinstance(stage, Finetune) else None
     return pretrained.layer_count(settings.model) if settings.pooling == "attention" else POOLED
 
 
@@ -74,11 +83,11 @@ def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
             yield distinct(split.texts, settings.pair_input == "joint").texts
 
 
-def jobs(configs: list[Config]) -> list[dict[str, Any]]:
+def jobs(configs: list[FetchedConfig]) -> list[ShardJob]:
     """One job per shard, which writes all that any config reads of it in a single pass."""
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, ShardJob] = {}
     for settings in map(parse, configs):
-        if settings.stages[0].name == "contrastive":
+        if settings.contrastive:
             continue  # its encoder does not exist yet
         encoding = vars(Encoding.of(settings))
         name = digest(encoding)
@@ -87,7 +96,7 @@ def jobs(configs: list[Config]) -> list[dict[str, Any]]:
                 continue
             for split in cached_splits(settings, stage):
                 for texts in cut_shards(split):
-                    fresh = {"encoding": encoding, "texts": texts, "depths": [], "size": len(texts)}
+                    fresh = ShardJob(encoding=encoding, texts=texts, depths=[], size=len(texts))
                     job = found.setdefault(digest([name, texts]), fresh)
                     job["depths"] = sorted({*job["depths"], depth})
     return list(found.values())

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainables.data.tasks import Task, load_task, load_triplets
 from trainables.errors import InputError
-from trainables.minbert.config.settings import Settings, Stage
+from trainables.minbert.config.settings import Contrastive, Settings
 
 Columns = Sequence[Sequence[str]]
 Text = tuple[str, ...]  # what is encoded as one sequence: a text, or the two of a joint pair
@@ -47,7 +47,9 @@ def unit_labels(task: Task) -> np.ndarray:
     return (task.train.labels - low) / (high - low)
 
 
-def contrastive_examples(settings: Settings, stage: Stage, tasks: list[Task]) -> dict[str, Columns]:
+def contrastive_examples(
+    settings: Settings, stage: Contrastive, tasks: list[Task]
+) -> dict[str, Columns]:
     """By source: anchors, their positives and, from a triplet file, hard negatives."""
     if isinstance(stage.positives, Path):
         rows = list(zip(*load_triplets(stage.positives), strict=True))

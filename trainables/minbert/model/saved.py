@@ -14,28 +14,28 @@ from safetensors.torch import load_file, save
 
 from trainables.errors import InputError, suggest
 from trainables.minbert.config import pretrained
+from trainables.minbert.config.settings import Settings
 from trainables.minbert.features.readers import Network, TokenReader
 from trainables.minbert.features.texts import Columns, distinct
 from trainables.minbert.features.tokens import tokenize
 from trainables.minbert.model.encoders import own_encoder, save_pretrained
 from trainables.minbert.model.heads import Heads, Target
 from trainables.minbert.training.hardware import Hardware, choose
-from trainables.minbert.training.trial_model import Model, Rows
+from trainables.minbert.training.trial_model import IndexedRows, TrialModel
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
 
 
-def save_model(folder: Path, model: Model, losses: dict[str, str]) -> None:
+def save_model(folder: Path, model: TrialModel, losses: dict[str, str]) -> None:
     for part, tensors in model.weights().items():
         # Written by Python, so that a full disk is an OSError.
         (folder / f"{part}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
-    settings = asdict(model.settings) | vars(model.hardware)
+    stages = [{"name": stage.name, **dict(stage)} for stage in model.settings.stages]
+    settings = model.settings.general() | vars(model.hardware) | {"stages": stages}
     description = {
         "format_version": FORMAT_VERSION,
-        "settings": {
-            key: value for key, value in settings.items() if key not in ("model", "tasks")
-        },
+        "settings": {key: settings[key] for key in settings if key not in ("model", "tasks")},
         "tasks": [asdict(head.target) for head in model.heads.by_task.values()],
         "losses": losses,
     }
@@ -46,21 +46,20 @@ def save_model(folder: Path, model: Model, losses: dict[str, str]) -> None:
 class SavedModel:
     def __init__(self, weights_folder: Path, model_folder: Path, device: str) -> None:
         description = _read_description(weights_folder)
-        self.settings: dict[str, Any] = description["settings"]
+        # A setting that is newer than the file takes its default.
+        self.settings = settings = Settings.model_construct(**description["settings"])
         self.tasks = {task["name"]: _target(task) for task in description["tasks"]}
         self._losses = description["losses"]
         self._files = pretrained.model_files(str(model_folder.absolute()))
-        hardware = _hardware(device, self.settings["precision"])
-        features = () if self.settings["pair_input"] == "joint" else self.settings["features"]
+        hardware = _hardware(device, settings.precision)
+        features = () if settings.pair_input == "joint" else settings.features
         hidden = pretrained.hidden_size(self._files)
         self._heads = Heads(list(self.tasks.values()), hidden, features, 0).to(hardware.device)
         self._heads.load_state_dict(load_file(weights_folder / "heads.safetensors"))
-        self._encoder = own_encoder(self._files, self.settings["encoder"], hardware.device)
+        self._encoder = own_encoder(self._files, settings.encoder, hardware.device)
         if (changed := weights_folder / "encoder.safetensors").exists():
             self._encoder.load_state_dict(load_file(changed))
-        self._network = Network(
-            hardware, self.settings["pooling"], self._heads.query, self._encoder
-        )
+        self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
 
     def predict(self, task: str, columns: Columns) -> np.ndarray:
         """Class probabilities [rows, classes], or similarities [rows] on the task's scale."""
@@ -72,9 +71,9 @@ class SavedModel:
             raise InputError(f'The task "{task}" takes a list that holds {expected}.')
         if not len(columns[0]):
             return np.zeros((0, len(target.classes)) if target.classes else 0, np.float32)
-        inputs = distinct(columns, self.settings["pair_input"] == "joint")
-        tokens = tokenize(self._files, inputs.texts, self.settings["max_length"], keep=False)
-        rows = Rows(TokenReader(tokens, self._network), inputs.rows)
+        inputs = distinct(columns, self.settings.pair_input == "joint")
+        tokens = tokenize(self._files, inputs.texts, self.settings.max_length, keep=False)
+        rows = IndexedRows(TokenReader(tokens, self._network), inputs.rows)
         return rows.predict(self._heads.by_task[task], self._losses[task])
 
     def save_encoder(self, folder: Path) -> None:

@@ -16,7 +16,7 @@ FILE = "state.pt"
 class Checkpoints:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        # bert-base with its optimizer is over a gigabyte, so not every report is worth one.
+        # bert-base with its optimizer is over a gigabyte, so not every update is worth one.
         self.seconds = float(os.environ.get("ORCHESTRATE_CHECKPOINT_SECONDS", "300"))
         self.saved_at = time.monotonic()
 

@@ -8,23 +8,24 @@ import numpy as np
 from torch import nn
 
 from trainables.cache import Cache
+from trainables.contract import CostEstimate, FetchedConfig
 from trainables.data.tasks import Split, Task
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Config, Settings, parse
+from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
 from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
 from trainables.minbert.training.timing import Stopwatch, count_tokens
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
 
 FLOAT_BYTES = 4
 LISTED_CLASSES = 6
 
 
-def plan(configs: list[Config], trial: Trial) -> dict[str, Any]:
+def plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
     models = [parse(config) for config in configs]
     stopwatch = Stopwatch(Cache(trial.folder / "timing"))
     with advice_on_memory():
@@ -39,13 +40,17 @@ def plan(configs: list[Config], trial: Trial) -> dict[str, Any]:
         "shared_seconds": sum(time for time, _ in costs),
         "shared_bytes": int(sum(size for _, size in costs)),
         "weights_bytes": [weights for weights, _ in sizes],
+        "stage_bytes": [
+            weights * (model.contrastive in model.stages[:-1])
+            for model, (weights, _) in zip(models, sizes, strict=True)
+        ],
         "checkpoint_bytes": [checkpoint for _, checkpoint in sizes],
         "shared": list(_sharing(models, jobs, costs)),
         "data": _data(models),
     }
 
 
-def _job_cost(job: dict[str, Any], stopwatch: Stopwatch, trial: Trial) -> tuple[float, float]:
+def _job_cost(job: shards.ShardJob, stopwatch: Stopwatch, trial: Trial) -> tuple[float, float]:
     """Seconds and bytes, for the entries that the cache lacks."""
     encoding, texts = shards.Encoding(**job["encoding"]), job["texts"]
     hardware = claim(encoding.device, encoding.precision, trial)
@@ -62,8 +67,10 @@ def _job_cost(job: dict[str, Any], stopwatch: Stopwatch, trial: Trial) -> tuple[
 
 def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[int, int]:
     """The chosen weights, and a checkpoint."""
-    modules: list[nn.Module] = [Model(settings, load_tasks(settings), hardware, cache, 0).heads]
-    if any(stage.name != "frozen" for stage in settings.stages):
+    modules: list[nn.Module] = [
+        TrialModel(settings, load_tasks(settings), hardware, cache, 0).heads
+    ]
+    if settings.contrastive or settings.finetune:
         modules += [pretrained_encoder(settings.model, settings.encoder, hardware.device)]
     weights = sum(parameter.nbytes for module in modules for parameter in module.parameters())
     # Beside the weights lie the optimizer's two moments, and maybe an earlier, better epoch.
@@ -71,7 +78,7 @@ def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[
 
 
 def _sharing(
-    models: list[Settings], jobs: list[dict[str, Any]], costs: list[tuple[float, float]]
+    models: list[Settings], jobs: list[shards.ShardJob], costs: list[tuple[float, float]]
 ) -> Iterator[str]:
     if jobs:
         texts = sum(job["size"] for job in jobs)

@@ -7,27 +7,27 @@ import numpy as np
 
 from trainables.data import metrics
 from trainables.data.tasks import Task
-from trainables.minbert.config.relevance import last_loss
+from trainables.minbert.config.relevance import losses
 from trainables.minbert.config.settings import Stage
-from trainables.minbert.training.trial_model import Model, Rows
+from trainables.minbert.training.trial_model import IndexedRows, TrialModel
 
 Predictions = dict[str, np.ndarray]  # by task: class probabilities, or similarities
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    model: Model
+    model: TrialModel
     split: str  # "val" or "heldout"
-    rows: dict[str, Rows]
+    rows: dict[str, IndexedRows]
     losses: dict[str, str]  # by task, the similarity loss that says how to read its output
 
     @classmethod
-    def of(cls, model: Model, stage: Stage, split: str) -> "Evaluation":
+    def of(cls, model: TrialModel, stage: Stage, split: str) -> "Evaluation":
         settings = model.settings
         so_far = settings.stages[: settings.stages.index(stage) + 1]
         rows = {task.name: model.rows(getattr(task, split).texts, stage) for task in model.tasks}
-        losses = {name: last_loss(so_far, name, settings.similarity_loss) for name in rows}
-        return cls(model, split, rows, losses)
+        last = {name: losses(so_far, name, settings.similarity_loss)[-1] for name in rows}
+        return cls(model, split, rows, last)
 
     def predict(self) -> Predictions:
         heads = self.model.heads.by_task

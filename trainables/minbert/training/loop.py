@@ -13,30 +13,30 @@ from trainables.minbert.training.evaluation import Evaluation, Predictions
 from trainables.minbert.training.optimizer import AdamW
 from trainables.minbert.training.randomness import stream_seed
 from trainables.minbert.training.schedules import rate_factor
-from trainables.minbert.training.stage_loss import build_objective
+from trainables.minbert.training.stage_loss import build_stage_loss
 from trainables.minbert.training.task_sampling import Draw, draw_steps
 from trainables.minbert.training.timeline import Timeline
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.trial_model import TrialModel
 
-Report = dict[str, Any]
+Update = dict[str, Any]
 
 
 class Loop:
-    def __init__(self, model: Model, stage: Stage, seed: int) -> None:
+    def __init__(self, model: TrialModel, stage: Stage, seed: int) -> None:
         self.model, self.stage, self.seed = model, stage, stream_seed(seed, stage.name)
         self.is_last = stage is model.settings.stages[-1]
-        self.objective = build_objective(model, stage, self.seed)
-        self.sources = list(self.objective.sources.values())
+        self.stage_loss = build_stage_loss(model, stage, self.seed)
+        self.sources = list(self.stage_loss.sources.values())
         self.timeline = Timeline.of(stage, [source.size for source in self.sources], self.is_last)
         self.optimizer = AdamW(
-            self.objective.parameters,
+            self.stage_loss.parameters,
             stage.weight_decay,
             stage.max_grad_norm,
             scales_loss=model.hardware.precision == "fp16" and stage.name != "frozen",
         )
         self.step = 0
-        self.reports: list[Report] = []
-        self.predictions: Predictions = {}  # on val, at the last report that scored it
+        self.updates: list[Update] = []
+        self.predictions: Predictions = {}  # on val, at the last update that scored it
 
     @cached_property
     def val(self) -> Evaluation:
@@ -44,20 +44,20 @@ class Loop:
 
     def draws(self) -> Iterator[list[Draw]]:
         stage, sampling = self.stage, self.model.settings.task_sampling
-        sizes = {name: source.size for name, source in self.objective.sources.items()}
+        sizes = {name: source.size for name, source in self.stage_loss.sources.items()}
         return draw_steps(
             sizes, sampling, stage.epochs, stage.batch_size, stage.accumulation, self.seed
         )
 
-    def run(self) -> Iterator[Report]:
+    def run(self) -> Iterator[Update]:
         """Train from the present step to the end. At each yield, `state_dict` can be saved."""
         losses = []
         for draws in islice(self.draws(), self.step, None):
             losses += self.take_step(draws)
-            if self.step in self.timeline.reported:
-                self.reports.append(self._report(torch.stack(losses).mean().item()))
+            if self.step in self.timeline.yielded:
+                self.updates.append(self._update(torch.stack(losses).mean().item()))
                 losses = []
-                yield dict(self.reports[-1])
+                yield dict(self.updates[-1])
 
     def take_step(self, draws: list[Draw]) -> list[torch.Tensor]:
         stage, timeline, losses = self.stage, self.timeline, []
@@ -73,10 +73,10 @@ class Loop:
         self.step += 1
         return losses
 
-    def _report(self, loss: float) -> Report:
+    def _update(self, loss: float) -> Update:
         timeline = self.timeline
         is_scored = self.step in timeline.scored
-        report = {
+        update = {
             "stage": self.stage.name,
             "progress": self.step / timeline.total,
             "prunable": self.is_last and is_scored and self.step > timeline.warmup,
@@ -85,18 +85,18 @@ class Loop:
         }
         if is_scored:
             self.predictions = self.val.predict()
-            report |= self.val.score(self.predictions)
-        return report
+            update |= self.val.score(self.predictions)
+        return update
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "reports": self.reports,
+            "reports": self.updates,
             "optimizer": self.optimizer.state_dict(),
-            "scaffold": self.objective.scaffold.state_dict(),
+            "scaffold": self.stage_loss.scaffold.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.reports = state["step"], state["reports"]
+        self.step, self.updates = state["step"], state["reports"]
         self.optimizer.load_state_dict(state["optimizer"])
-        self.objective.scaffold.load_state_dict(state["scaffold"])
+        self.stage_loss.scaffold.load_state_dict(state["scaffold"])

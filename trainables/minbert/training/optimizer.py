@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-6
 
@@ -22,9 +23,8 @@ def adamw_update(
 
 
 class AdamW:
-    """Only matrices decay. A parameter without a gradient, such as another task's head, rests.
-
-    Nothing here reads a value back from the device.
+    """Only matrices decay. A step skips any parameter that got no gradient, such as the head of
+    another task. Nothing here reads a value back from the device.
     """
 
     def __init__(
@@ -98,9 +98,11 @@ class AdamW:
         """One pass over memory. torch corrects the second moment before it adds eps, so its
         kernel gives `adamw_update` when eps is corrected too."""
         weights, grads, means, squares = map(list, zip(*group, strict=True))
-        steps = [torch.full((), float(step), device=self.device)] * len(group)
-        torch._fused_adamw_(
+        # torch adds 1 to each count before it uses it.
+        steps = list(torch.full((len(group),), step - 1.0, device=self.device).unbind())
+        adamw(
             *(weights, grads, means, squares, [], steps),
+            fused=True,
             lr=lr,
             beta1=BETA1,
             beta2=BETA2,

@@ -9,11 +9,13 @@ from filelock import FileLock
 
 from trainables.cache import Cache
 from trainables.digests import digest
+from trainables.keys import flatten
+from trainables.minbert.config import identity
 from trainables.minbert.config.settings import Settings, Stage
 from trainables.minbert.features.shards import REVISION
 from trainables.minbert.training.checkpoints import FILE, read_state, write_state
-from trainables.minbert.training.loop import Loop, Report
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.loop import Loop, Update
+from trainables.minbert.training.trial_model import TrialModel
 
 # Listed by exclusion, so that a new setting is in the key until it is known not to matter.
 IGNORED_BY = {
@@ -30,35 +32,40 @@ class _AbsentError(Exception):
 
 def stage_key(settings: Settings, stage: Stage) -> dict[str, Any]:
     """The settings that decide the outcome of this stage and of those before it."""
-    so_far = settings.stages[: settings.stages.index(stage) + 1]
-    return {
-        earlier.name: [
-            {key: value for key, value in table.items() if key not in ignored}
-            for table in (vars(settings), vars(earlier))
-        ]
-        for earlier in so_far
-        for ignored in [IGNORED_BY[earlier.name] | {"stages", "device", "precision"}]
-    }
+    key = {}
+    for earlier in settings.stages[: settings.stages.index(stage) + 1]:
+        ignored = IGNORED_BY[earlier.name] | {"device", "precision"}
+        general = {name: value for name, value in settings.general().items() if name not in ignored}
+        key[earlier.name] = identity.distinguishing(
+            flatten(general | {earlier.name: dict(earlier)})
+        )
+    return key
 
 
 def share_stage(
-    model: Model,
+    model: TrialModel,
     stage: Stage,
     seed: int,
-    train: Callable[[], tuple[Loop, Iterator[Report]]],
+    train: Callable[[], tuple[Loop, Iterator[Update]]],
     is_resumed: bool,
-) -> Iterator[Report]:
-    """Yield the stage's reports, and leave the model as the stage ends."""
+) -> Iterator[Update]:
+    """Yield the stage's updates, and leave the model as the stage ends."""
     cache = model.cache
-    key = [REVISION, seed, vars(model.hardware), stage_key(model.settings, stage)]
+    key = [
+        REVISION,
+        identity.REVISION,
+        seed,
+        vars(model.hardware),
+        stage_key(model.settings, stage),
+    ]
     cache.root.mkdir(parents=True, exist_ok=True)
-    # Training inside `cache.entry` could neither report nor checkpoint, hence a lock of its own.
+    # Training inside `cache.entry` could neither yield nor checkpoint, hence a lock of its own.
     with FileLock(cache.root / f"training-{digest(key)}.lock", thread_local=False):
         folder = None if is_resumed else _find(cache, key)
         is_replayed = folder is not None
         if folder is None:
-            loop, reports = train()
-            yield from reports
+            loop, updates = train()
+            yield from updates
             folder = cache.entry("stage", key, partial(_write, loop))
     outcome = read_state(folder)
     model.load(outcome["weights"])
@@ -87,4 +94,4 @@ def _write(loop: Loop, folder: Path) -> None:
         weights["heads"] = {"query": weights["heads"]["query"]}
     else:
         weights.pop("encoder", None)
-    write_state(folder, {"weights": weights, "reports": loop.reports})
+    write_state(folder, {"weights": weights, "reports": loop.updates})

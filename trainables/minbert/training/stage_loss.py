@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from trainables.data.tasks import Task
-from trainables.minbert.config.settings import Stage
+from trainables.minbert.config.settings import Contrastive, Finetune, Stage, Supervised
 from trainables.minbert.features.texts import Columns, contrastive_examples, unit_labels
 from trainables.minbert.model.dropout import dropout
 from trainables.minbert.model.heads import seeded_linear
 from trainables.minbert.model.losses import SIMILARITY_LOSSES, classification_loss, nt_xent
 from trainables.minbert.training.randomness import stream_seed
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.trial_model import TrialModel
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,15 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Objective:
+class StageLoss:
     sources: dict[str, Source]
     parameters: list[nn.Parameter]
     scaffold: nn.Module  # trained with the model, and dropped after the stage
 
 
-def build_objective(model: Model, stage: Stage, seed: int) -> Objective:
+def build_stage_loss(model: TrialModel, stage: Stage, seed: int) -> StageLoss:
     scaffold: nn.Module = nn.Identity()
-    if stage.name == "contrastive":
+    if isinstance(stage, Contrastive):
         scaffold = seeded_linear(model.hidden, model.hidden, stream_seed(seed, "projection"))
         scaffold.to(model.hardware.device)
         examples = contrastive_examples(model.settings, stage, model.tasks)
@@ -42,16 +42,19 @@ def build_objective(model: Model, stage: Stage, seed: int) -> Objective:
             for name, columns in examples.items()
         }
     else:
+        assert isinstance(stage, Supervised)
         tasks = [task for task in model.tasks if task.name in stage.tasks]
         sources = {task.name: _supervised(model, stage, task) for task in tasks}
     # Frozen layers are listed too, but they never run here and so get no gradient.
     encoder = [] if stage.name == "frozen" else model.trainable_encoder().parameters()
-    return Objective(
+    return StageLoss(
         sources, [*model.heads.parameters(), *scaffold.parameters(), *encoder], scaffold
     )
 
 
-def _contrastive(model: Model, stage: Stage, columns: Columns, projection: nn.Module) -> Source:
+def _contrastive(
+    model: TrialModel, stage: Contrastive, columns: Columns, projection: nn.Module
+) -> Source:
     examples = model.rows(columns, stage, separate=True)
 
     def loss(rows: list[int]) -> Tensor:
@@ -62,7 +65,7 @@ def _contrastive(model: Model, stage: Stage, columns: Columns, projection: nn.Mo
     return Source(len(examples.indices), loss)
 
 
-def _supervised(model: Model, stage: Stage, task: Task) -> Source:
+def _supervised(model: TrialModel, stage: Supervised, task: Task) -> Source:
     settings, head = model.settings, model.heads.by_task[task.name]
     examples = model.rows(task.train.texts, stage)
     criterion = _criterion(model, stage, task)
@@ -73,7 +76,7 @@ def _supervised(model: Model, stage: Stage, task: Task) -> Source:
         total = criterion(head(vectors, stage.similarity_loss, settings.dropout), rows)
         if weight != 1:
             total = weight * total
-        if stage.contrastive_weight:
+        if isinstance(stage, Finetune) and stage.contrastive_weight:
             # First texts only: a pair's second text may be a paraphrase, and so no negative.
             again = examples.reader.read(examples.indices[rows, 0], settings.encoder_dropout)
             total = total + stage.contrastive_weight * nt_xent(
@@ -84,7 +87,9 @@ def _supervised(model: Model, stage: Stage, task: Task) -> Source:
     return Source(len(task.train), loss, weight)
 
 
-def _criterion(model: Model, stage: Stage, task: Task) -> Callable[[Tensor, list[int]], Tensor]:
+def _criterion(
+    model: TrialModel, stage: Supervised, task: Task
+) -> Callable[[Tensor, list[int]], Tensor]:
     tensor = model.hardware.tensor
     if task.kind == "similarity":
         loss, labels = SIMILARITY_LOSSES[stage.similarity_loss].loss, unit_labels(task)

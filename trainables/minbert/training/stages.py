@@ -6,26 +6,29 @@ from typing import Any
 
 import torch
 
+from trainables.contract import FetchedConfig
 from trainables.errors import InputError, suggest
 from trainables.minbert.config.relevance import supervising
-from trainables.minbert.config.settings import Config, Settings, Stage, parse
+from trainables.minbert.config.settings import Settings, Stage, parse
 from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.saved import save_model
 from trainables.minbert.training.checkpoints import Checkpoints, read_state
 from trainables.minbert.training.evaluation import Evaluation, Predictions, decide
 from trainables.minbert.training.hardware import advice_on_memory, claim
-from trainables.minbert.training.loop import Loop, Report
+from trainables.minbert.training.loop import Loop, Update
 from trainables.minbert.training.shared_stages import share_stage
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
 
+BEST = "report"  # the key of the best epoch's update in stored checkpoints
 
-def run_trial(config: Config, seed: int, trial: Trial) -> Iterator[Report]:
+
+def run_trial(config: FetchedConfig, seed: int, trial: Trial) -> Iterator[Update]:
     settings = parse(config)
     _check_request(settings, trial)
     hardware = claim(settings.device, settings.precision, trial)
     with advice_on_memory():
-        model = Model(settings, load_tasks(settings), hardware, trial.shared, seed)
+        model = TrialModel(settings, load_tasks(settings), hardware, trial.shared, seed)
         yield from Training(model, seed, trial).run()
 
 
@@ -40,13 +43,13 @@ def _check_request(settings: Settings, trial: Trial) -> None:
 
 
 class Training:
-    def __init__(self, model: Model, seed: int, trial: Trial) -> None:
+    def __init__(self, model: TrialModel, seed: int, trial: Trial) -> None:
         self.model, self.seed, self.trial = model, seed, trial
         self.checkpoints = Checkpoints(trial)
         self.resumed = read_state(trial.checkpoint) if trial.checkpoint else {}
         self.best: dict[str, Any] = self.resumed.get("best", {})  # the best epoch so far
 
-    def run(self) -> Iterator[Report]:
+    def run(self) -> Iterator[Update]:
         stages = self.model.settings.stages
         if self.resumed:
             self.model.load(self.resumed.pop("weights"))
@@ -55,37 +58,37 @@ class Training:
         for stage in stages[:-1]:
             train = partial(self._start, stage)
             yield from share_stage(self.model, stage, self.seed, train, bool(self.resumed))
-        loop, reports = self._start(stages[-1])
-        yield from reports
+        loop, updates = self._start(stages[-1])
+        yield from updates
         yield self._finish(loop)
 
-    def _start(self, stage: Stage) -> tuple[Loop, Iterator[Report]]:
+    def _start(self, stage: Stage) -> tuple[Loop, Iterator[Update]]:
         loop = Loop(self.model, stage, self.seed)
         if self.resumed:
             loop.load_state_dict(self.resumed["loop"])
             self.resumed = {}
-        return loop, self._watch(loop)
+        return loop, self._train(loop)
 
-    def _watch(self, loop: Loop) -> Iterator[Report]:
-        for report in loop.run():
-            if loop.is_last and loop.step % loop.timeline.epoch == 0 and self._is_best(report):
-                self._keep(loop, report)
+    def _train(self, loop: Loop) -> Iterator[Update]:
+        for update in loop.run():
+            if loop.is_last and loop.step % loop.timeline.epoch == 0 and self._is_best(update):
+                self._keep(loop, update)
             # After the very last step, too little work is left to be worth saving.
             is_done = loop.is_last and loop.step == loop.timeline.total
             if self.checkpoints.is_due() and not is_done:
                 self.checkpoints.save(self._state(loop))
-            yield report
+            yield update
 
-    def _is_best(self, report: Report) -> bool:
+    def _is_best(self, update: Update) -> bool:
         if not self.best:
             return True
         key = f"val/{self.trial.metric}"
-        gain = report[key] - self.best["report"][key]
+        gain = update[key] - self.best[BEST][key]
         # A small val set ties often, and then the epoch that has trained longer is the safer bet.
         return gain >= 0 if self.trial.mode == "max" else gain <= 0
 
-    def _keep(self, loop: Loop, report: Report) -> None:
-        self.best = {"report": dict(report)}
+    def _keep(self, loop: Loop, update: Update) -> None:
+        self.best = {BEST: dict(update)}
         if self.trial.phase == "replicate":
             self.best["predictions"] = {k: torch.from_numpy(v) for k, v in loop.predictions.items()}
             if loop.step < loop.timeline.total:
@@ -109,10 +112,10 @@ class Training:
             "best": self.best,
         }
 
-    def _finish(self, loop: Loop) -> Report:
-        report = self.best["report"] | {"progress": 1.0, "prunable": False, "final": True}
+    def _finish(self, loop: Loop) -> Update:
+        update = self.best[BEST] | {"progress": 1.0, "prunable": False, "final": True}
         if self.trial.phase != "replicate":
-            return report
+            return update
         model = self.model
         if "weights" in self.best:
             model.load(self.best["weights"])
@@ -123,7 +126,7 @@ class Training:
             predictions = heldout.predict()
         self._save_predictions(heldout, predictions)
         save_model(self.trial.new_weights(), model, heldout.losses)
-        return report | heldout.score(predictions)
+        return update | heldout.score(predictions)
 
     def _save_predictions(self, heldout: Evaluation, predictions: Predictions) -> None:
         settings = self.model.settings

@@ -7,7 +7,7 @@ from trainables.contract import RUNGS
 from trainables.minbert.config.settings import Stage
 from trainables.minbert.training.task_sampling import steps_per_epoch
 
-LOSS_STEPS = 100  # a stage that trains the encoder reports its loss, and may save, this often
+LOSS_STEPS = 100  # a stage that trains the encoder yields its loss, and may save, this often
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Timeline:
     total: int
     warmup: int
     scored: frozenset[int]  # after these steps, val is scored
-    reported: frozenset[int]
+    yielded: frozenset[int]  # after these, an update is yielded
 
     @classmethod
     def of(cls, stage: Stage, sizes: list[int], is_last: bool) -> "Timeline":

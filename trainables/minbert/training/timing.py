@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,7 +14,7 @@ from trainables.cache import Cache
 from trainables.data.tasks import Split, Task
 from trainables.digests import digest
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Settings, Stage
+from trainables.minbert.config.settings import STAGES, Contrastive, Settings, Stage
 from trainables.minbert.features.encoder_pass import encode
 from trainables.minbert.features.shards import (
     POOLED,
@@ -36,7 +37,7 @@ from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.randomness import stream_seed
 from trainables.minbert.training.task_sampling import draw_steps
 from trainables.minbert.training.timeline import Timeline
-from trainables.minbert.training.trial_model import Model
+from trainables.minbert.training.trial_model import TrialModel
 
 SAMPLED_TEXTS = 400  # to learn how many tokens a character makes
 TIMED_TOKENS = {"cpu": 2000, "cuda": 60_000, "mps": 8000}
@@ -95,33 +96,24 @@ class Stopwatch:
     def _own_pass_seconds(self, settings: Settings, stage: Stage, hardware: Hardware) -> float:
         """After a contrastive stage, no job can have encoded the texts beforehand."""
         depth = cached_depth(settings, stage)
-        if depth is None or settings.stages[0].name != "contrastive":
+        if depth is None or not settings.contrastive:
             return 0.0
         splits, encoding = cached_splits(settings, stage), Encoding.of(settings)
         return sum(self.pass_seconds(encoding, texts, [depth], hardware) for texts in splits)
 
     def _pace(self, settings: Settings, stage: Stage, hardware: Hardware) -> Pace:
         # Settings that cost no time are evened out. A rate only matters as zero or not.
-        stage = replace(
-            stage,
-            lr=1e-5,
-            temperature=1e-5,
-            warmup=1e-5,
-            weight_decay=1e-5,
-            epochs=1,
-            schedule="constant",
-            contrastive_weight=float(stage.contrastive_weight > 0),
-        )
-        is_cached = cached_depth(settings, stage) == POOLED
-        settings = replace(
-            settings,
-            stages=(stage,),
-            pooling="mean" if is_cached else settings.pooling,
-            dropout=0.1 * (settings.dropout > 0),
-            encoder_dropout=0.1 * (settings.encoder_dropout > 0),
-            task_sampling="proportional",
-        )
-        key = digest(vars(settings) | {"stages": vars(stage)})
+        even: dict[str, Any] = dict.fromkeys(["lr", "temperature", "warmup", "weight_decay"], 1e-5)
+        even |= {"epochs": 1, "schedule": "constant", "task_sampling": "proportional"}
+        written = dict(settings) | dict(stage)
+        for rate in {"contrastive_weight", "dropout", "encoder_dropout"} & written.keys():
+            even[rate] = 0.1 * (written[rate] > 0)
+        if cached_depth(settings, stage) == POOLED:
+            even["pooling"] = "mean"
+        stage = stage.model_copy(update={key: even[key] for key in even if key in dict(stage)})
+        general = {key: even.get(key, value) for key, value in settings.general().items()}
+        settings = settings.model_copy(update=general | dict.fromkeys(STAGES) | {stage.name: stage})
+        key = digest([general, stage.name, dict(stage)])
         if key not in self._paces:
             self._paces[key] = _measure(settings, hardware, self.scratch)
         return self._paces[key]
@@ -134,11 +126,9 @@ def _measure(settings: Settings, hardware: Hardware, scratch: Cache) -> Pace:
     # A stage that reads from the cache would first have all its rows encoded.
     if cached_depth(settings, stage) is not None:
         tasks = [replace(task, train=_head(task.train, stage.batch_size)) for task in tasks]
-    Loop(
-        Model(settings, tasks, hardware, scratch, 0), stage, 0
-    )  # as an earlier trial, fills caches
-    start = time.perf_counter()
-    loop = Loop(Model(settings, tasks, hardware, scratch, 0), stage, 0)
+    for _ in range(2):  # the first fills the caches, as an earlier trial would
+        start = time.perf_counter()
+        loop = Loop(TrialModel(settings, tasks, hardware, scratch, 0), stage, 0)
     setup = time.perf_counter() - start
     batch, updates, joint = {}, [], settings.pair_input == "joint" and stage.name != "contrastive"
     for name, columns in _sources(settings, stage, load_tasks(settings)).items():
@@ -158,7 +148,7 @@ def _time_step(loop: Loop, source: str, rows: list[int]) -> tuple[float, float]:
 
     def step() -> None:
         hardware.seed(stream_seed(0, "dropout"))
-        loss = loop.objective.sources[source].loss(rows)
+        loss = loop.stage_loss.sources[source].loss(rows)
         if loss.requires_grad:
             loop.optimizer.backward(loss)
         start = _now(hardware)
@@ -176,7 +166,7 @@ def _row_seconds(loop: Loop, task: Task, is_cached: bool) -> float:
     count = _timed_count(encoding, rows, model.hardware)
     sample = _head(task.train, count) if is_cached else _head(task.val, count)
     examples = model.rows(sample.texts, loop.stage)
-    predict = partial(examples.predict, model.heads.by_task[task.name], loop.stage.similarity_loss)
+    predict = partial(examples.predict, model.heads.by_task[task.name], "mse")
     seconds = _time(predict, model.hardware)
     if is_cached:
         return seconds / len(sample)
@@ -200,7 +190,7 @@ def _now(hardware: Hardware) -> float:
 
 
 def _sources(settings: Settings, stage: Stage, tasks: list[Task]) -> dict[str, Columns]:
-    if stage.name == "contrastive":
+    if isinstance(stage, Contrastive):
         return contrastive_examples(settings, stage, tasks)
     return {task.name: task.train.texts for task in tasks if task.name in stage.tasks}
 

@@ -30,7 +30,7 @@ PREDICTED_ROWS = 4096  # at a time, since a pair's features are several vectors 
 
 
 @dataclass(frozen=True)
-class Rows:
+class IndexedRows:
     """Examples, as indices into the texts of a reader."""
 
     reader: Reader
@@ -46,7 +46,7 @@ class Rows:
         return torch.cat([head.predict(vectors[chunk], loss) for chunk in chunks]).cpu().numpy()
 
 
-class Model:
+class TrialModel:
     def __init__(
         self, settings: Settings, tasks: list[Task], hardware: Hardware, cache: Cache, seed: int
     ) -> None:
@@ -72,10 +72,10 @@ class Model:
             )
         return self.changed_encoder
 
-    def rows(self, columns: Columns, stage: Stage, separate: bool = False) -> Rows:
+    def rows(self, columns: Columns, stage: Stage, separate: bool = False) -> IndexedRows:
         """These examples, read in the cheapest way that the stage allows."""
         inputs = distinct(columns, self.settings.pair_input == "joint" and not separate)
-        return Rows(self._reader(inputs.texts, stage), inputs.rows)
+        return IndexedRows(self._reader(inputs.texts, stage), inputs.rows)
 
     def _reader(self, texts: list[Text], stage: Stage) -> Reader:
         settings, hardware = self.settings, self.hardware
