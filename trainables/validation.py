@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +14,6 @@ from pydantic import (
     ValidationError,
     WrapValidator,
 )
-from pydantic_core import core_schema
 
 from trainables.errors import InputError, suggest
 
@@ -44,7 +43,7 @@ class Declared(BaseModel):
 
 def one_of(names: Iterable[str]) -> GetPydanticSchema:
     """Like `Literal`, for names that come from a table."""
-    return GetPydanticSchema(lambda *_: core_schema.literal_schema(list(names)))
+    return GetPydanticSchema(lambda _, schemas: schemas.generate_schema(Literal[tuple(names)]))
 
 
 def must_be(expected: str, holds: Callable[[Any], object] = lambda value: True) -> WrapValidator:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainables.contract import CheckedConfig, CostEstimate, FetchedConfig, WrittenConfig
 from trainables.minbert.config import checking, identity, relevance
-from trainables.minbert.config.checking import settings_schema
+from trainables.minbert.config.checking import settings_schema as settings_schema
 from trainables.trial import Trial
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from trainables.minbert.features.shards import ShardJob
 
     _checked_by_mypy: TrainableModule[ShardJob] = minbert
-
-__all__ = ["settings_schema", "train"]
 
 train_identity = identity.distinguishing
 train_parts = relevance.parts

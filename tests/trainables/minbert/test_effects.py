@@ -59,6 +59,7 @@ def assert_all_differ(lab, base, changes):
         assert seen.setdefault(fingerprint(lab.run(base, change)), change) == change
 
 
+@pytest.mark.slow
 def test_every_general_value_gives_a_model_of_its_own(lab):
     table = {key: setting for key, setting in SETTINGS.items() if key not in ELSEWHERE}
     changes = [{key: value} for key, setting in table.items() for value in values(key, setting)]
@@ -66,6 +67,7 @@ def test_every_general_value_gives_a_model_of_its_own(lab):
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.slow
 def test_every_value_of_a_stage_gives_a_model_of_its_own(lab, stage):
     (lab.folder / "triplets.csv").write_text(TRIPLETS)
     base = {"tasks": ["quora", "sts"], stage: STEPS}

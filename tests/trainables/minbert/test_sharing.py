@@ -84,6 +84,7 @@ def test_changed_weights_and_damaged_entries_are_encoded_again(lab, tiny_files, 
     assert lab.run(config).predictions != before.predictions
 
 
+@pytest.mark.slow
 def test_a_trial_on_cached_features_loads_neither_transformers_nor_the_encoder(lab):
     expected = lab.run({"frozen": STEPS}).updates
     script = """
@@ -131,6 +132,7 @@ def test_each_distinct_text_is_listed_once_and_the_rows_can_be_rebuilt(rows, joi
     assert [sum((inputs.texts[index] for index in row), ()) for row in inputs.rows] == rows
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_disk_that_the_sweep_then_takes_and_no_cached_work(lab):
     arms = [{"frozen": STEPS}, {"contrastive": STEPS, "finetune": STEPS | {"frozen_layers": 1}}]
     configs = [lab.fetch({"tasks": ["quora"], "max_train_rows": 24}, arm) for arm in arms]

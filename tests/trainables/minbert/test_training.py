@@ -139,6 +139,7 @@ def test_an_objective_that_is_no_task_is_refused(lab):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.slow
 def test_a_trial_interrupted_at_every_update_ends_as_an_uninterrupted_one(
     lab, monkeypatch, precision
 ):
