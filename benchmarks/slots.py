@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster.connection import without_api_server
+from orchestrator.cluster.ray_internals import without_api_server
 from orchestrator.ledger.database import Ledger
 
 NODES, SLOTS_PER_NODE = 4, 8

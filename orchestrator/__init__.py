@@ -28,6 +28,7 @@ def run_sweep(
     tracking_uri: str | None = None,
     time_limit: float | None = None,
     retry_failed: bool = False,
+    accept_changes: bool = False,
 ) -> "Tables":
     """Do what `orchestrate sweep` does, and return the tables as data frames.
 
@@ -37,19 +38,20 @@ def run_sweep(
     from orchestrator.environment import set_defaults
 
     set_defaults()
-    from orchestrator.cluster.launch import Site
-    from orchestrator.errors import Alarm
+    from orchestrator.cluster.launch import RayBackend
     from orchestrator.planning.resolution import Request, resolve
-    from orchestrator.sweep import run
+    from orchestrator.search.stopping import StopSignal
+    from orchestrator.sweep import RunOptions, run
 
-    alarm = Alarm(time_limit)
+    stop = StopSignal(time_limit)
     source = spec if isinstance(spec, Mapping) else Path(spec)
     data_dir = data_dir or environ.get("ORCHESTRATE_DATA_DIR")
     folder = Path(data_dir) if data_dir else None
     sweep = resolve(Request(source, Path(out), name, folder, sample, quick, overrides))
     address = address or environ.get("RAY_ADDRESS")
     tracking_uri = tracking_uri or environ.get("MLFLOW_TRACKING_URI")
-    return run(sweep, Site(address, storage, tracking_uri, retry_failed), alarm)[1]
+    options = RunOptions(tracking_uri, retry_failed, accept_changes, stop)
+    return run(sweep, options, RayBackend(address, storage))[1]
 
 
 def load(sweep_dir: str | PathLike[str], baseline: str | None = None) -> "Tables":

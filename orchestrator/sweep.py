@@ -1,55 +1,79 @@
 """A whole sweep: claim its folder, run what is missing, and write the reports."""
 
-import json
+import contextlib
 import logging
 import os
-import secrets
 import sqlite3
 import time
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.cli.progress import trials_done
-from orchestrator.cluster.launch import Site, launch
+from orchestrator.cli.progress import Display
+from orchestrator.cluster.launch import RayBackend
 from orchestrator.environment import set_defaults
-from orchestrator.errors import Alarm, SweepError, disk_full
+from orchestrator.errors import SweepError, disk_full, is_disk_full
 from orchestrator.execution import cache_size
-from orchestrator.execution.messages import is_disk_full
+from orchestrator.execution.backend import Backend
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import claim
 from orchestrator.ledger.reading import read_results
-from orchestrator.planning.changes import refuse_incomparable
-from orchestrator.planning.manifest import build_manifest
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.changes import continue_stored
+from orchestrator.planning.recording import record_spec, write_manifest
 from orchestrator.planning.resolution import Sweep
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.write import write_reports
-from orchestrator.search.study_state import standings
-from orchestrator.tracking.mirror import Tracker, tracked
+from orchestrator.search.driver import Driver
+from orchestrator.search.stopping import StopSignal
+from orchestrator.search.study_state import study_states, trials_done
+from orchestrator.tracking.mirror import Tracker
 from trainables.errors import InputError
-from trainables.folders import replace_file
 
 logger = logging.getLogger(__name__)
 
+CLOCK_SECONDS = 30.0  # how often the time spent is stored, and so how much a kill can lose
 
-def run(sweep: Sweep, site: Site, alarm: Alarm) -> tuple[Results, Tables]:
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a sweep is run. None of it affects what its trials mean."""
+
+    tracking_uri: str | None = None
+    retry_failed: bool = False
+    accept_changes: bool = False
+    stop: StopSignal = field(default_factory=StopSignal)
+
+
+def run(
+    sweep: Sweep, options: RunOptions | None = None, backend: Backend | None = None
+) -> tuple[Results, Tables]:
     """Raises SweepError if it stops early, once it has reported what there is."""
+    options = options or RunOptions()
+    with open_sweep(sweep, options) as (sweep, ledger):
+        try:
+            with contextlib.closing(Tracker(sweep.folder, options.tracking_uri)) as tracker:
+                run_missing(sweep, ledger, backend or RayBackend(), options.stop, tracker.changed)
+        except SweepError:
+            _report(sweep, ledger, tracker)
+            raise
+        return _report(sweep, ledger, tracker)
+
+
+@contextlib.contextmanager
+def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledger]]:
+    """Become the driver of its folder, and bring the ledger in line with the spec."""
     set_defaults()
     cache_size.size_limit()  # a bad value should stop the sweep now, not after its last trial
     _refuse_vanishing_folder(sweep.folder)
     try:
-        with claim(sweep.folder), Ledger(sweep.folder, create=True) as ledger:
-            refuse_incomparable(sweep, ledger)
-            _record_spec(sweep, ledger)
-            if site.retry_failed:
-                _reopen_failed(sweep, ledger)
-            try:
-                with tracked(sweep.folder, site.tracking_uri) as tracker:
-                    _run_missing(sweep, ledger, site, alarm, tracker)
-            except SweepError:
-                _report(sweep, ledger, tracker)
-                raise
-            return _report(sweep, ledger, tracker)
+        with claim(sweep.folder), Ledger(sweep.folder, write=True) as ledger:
+            continuation = continue_stored(sweep, ledger, options.accept_changes)
+            record_spec(continuation, ledger)
+            if options.retry_failed:
+                _reopen_failed(ledger)
+            yield continuation.sweep, ledger
     except (OSError, sqlite3.OperationalError) as error:
         if is_disk_full(error):
             raise disk_full(error) from error
@@ -66,40 +90,53 @@ def _refuse_vanishing_folder(folder: Path) -> None:
         )
 
 
-def _record_spec(sweep: Sweep, ledger: Ledger) -> None:
-    manifest = build_manifest(sweep)
-    # Under another name it may be a copy, which must not write to the original's runs or storage.
-    is_same = ledger.fact("layout", {}).get("name") == sweep.layout.name
-    ledger.set_facts(
-        id=ledger.fact("id") if is_same else secrets.token_hex(8),
-        layout=sweep.layout.model_dump(),
-        identities=ledger.fact("identities", {}) | sweep.identities,
-        manifest=manifest,
-    )
-    heading = f"# Resolved from: {' '.join(sweep.layout.command.split())}\n"
-    replace_file(sweep.folder / "spec.yaml", heading + sweep.loaded.as_yaml())
-    replace_file(sweep.folder / "manifest.json", json.dumps(manifest, indent=2) + "\n")
-
-
-def _reopen_failed(sweep: Sweep, ledger: Ledger) -> None:
-    for study in standings(sweep.layout, ledger.trials()).values():
+def _reopen_failed(ledger: Ledger) -> None:
+    for study in study_states(ledger.layout(), ledger.trials()).values():
         for trial in (trial for trial in study.finished() if trial.state == "failed"):
             ledger.save(replace(trial, state="running", error="", ended=None, steps=0, rungs={}))
 
 
-def _run_missing(sweep: Sweep, ledger: Ledger, site: Site, alarm: Alarm, tracker: Tracker) -> None:
-    layout = sweep.layout
-    done, planned = trials_done(standings(layout, ledger.trials()).values())
+def run_missing(
+    sweep: Sweep,
+    ledger: Ledger,
+    backend: Backend,
+    stop: StopSignal,
+    changed: Callable[[TrialRecord], None] = lambda trial: None,
+) -> None:
+    layout = ledger.layout()
+    done, planned = trials_done(study_states(layout, ledger.trials()).values())
     for notice in layout.notices:
         logger.warning(notice)
     arms = f"{len(layout.arms)} arm{'s' * (len(layout.arms) > 1)}"
     resumed = f", of which {done} are done" if done else ""
     logger.info("%s: %s, %d trials%s.", sweep.folder, arms, planned, resumed)
     if done < planned:
-        used_since = time.time()
-        launch(sweep, ledger, site, alarm, tracker)
+        used_since, clock = time.time(), _Clock(ledger)
+        write_manifest(sweep)
+        with (
+            stop.listening(),
+            backend.start(sweep, ledger.fact("id"), planned - done) as workers,
+            stop.listening(),  # again, since Ray sets a handler of its own as it starts
+        ):
+            driver = Driver(sweep, ledger, workers.storage, changed)
+            with Display(driver.studies.values(), layout.objective.metric) as display:
+
+                def tick() -> None:
+                    stop.check()
+                    display.announce(driver.notes)
+                    display.update(driver.jobs, workers.slots())
+                    clock.store(driver.jobs.seconds, after=CLOCK_SECONDS)
+
+                try:
+                    tick()
+                    workers.run(driver, tick)
+                    driver.inputs.check(now=True)
+                finally:
+                    clock.store(driver.jobs.seconds)
         cache_size.trim(spare_since=used_since)
-    ledger.set_facts(finished_seeds=sorted({*ledger.fact("finished_seeds", []), layout.seeds}))
+    # Going back to a number of seeds that the sweep has had before adds none.
+    if layout.seeds > max(looks := ledger.fact("finished_seeds", []), default=0):
+        ledger.set_facts(finished_seeds=[*looks, layout.seeds])
 
 
 def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Tables]:
@@ -107,3 +144,20 @@ def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Ta
         ledger.set_facts(mlflow_link=link)
     results = read_results(sweep.folder)
     return results, write_reports(results, sweep.folder)
+
+
+class _Clock:
+    """Adds this run's time to that of the runs before it."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.started = ledger, time.monotonic()
+        self.stored = self.started
+        self.wall, self.shared = ledger.fact("wall_seconds", 0), ledger.fact("shared_seconds", 0)
+
+    def store(self, shared_seconds: float, after: float = 0.0) -> None:
+        if (now := time.monotonic()) >= self.stored + after:
+            self.stored = now
+            self.ledger.set_facts(
+                wall_seconds=self.wall + now - self.started,
+                shared_seconds=self.shared + shared_seconds,
+            )

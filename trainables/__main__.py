@@ -1,4 +1,4 @@
-"""Run one trial without Ray, and print its reports as JSON lines."""
+"""Run one trial without Ray, and print its updates as JSON lines."""
 
 import argparse
 import json
@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ruamel.yaml import YAML, YAMLError
 
+from trainables.contract import WrittenConfig
 from trainables.errors import InputError
-from trainables.interface import MINBERT, Trainable
 from trainables.keys import Config, flatten, lineage, merge, without_nulls
+from trainables.trainable import MINBERT, Trainable
 from trainables.trial import Trial
 
 
@@ -56,7 +57,7 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     trainable = Trainable.find(arguments.trainable, Path.cwd())
     folder = arguments.config.absolute().parent if arguments.config else Path.cwd()
     written = read_config(arguments.config, arguments.set)
-    config = trainable.check(written, folder)
+    config = trainable.check(WrittenConfig(written), folder)
     unused = trainable.unused(config)
     for key in flatten(without_nulls(written)):
         for reason in (unused[within] for within in lineage(key) if within in unused):
@@ -67,10 +68,10 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     start = time.monotonic()
     for part, part_config in fetched.items():
         trial = Trial(scratch, arguments.phase, arguments.metric, arguments.mode, arguments.cpus)
-        for step, report in enumerate(trainable.run(part_config, arguments.seed, trial)):
+        for step, update in enumerate(trainable.run(part_config, arguments.seed, trial)):
             if step == 0 and trial.notes:
                 print(", ".join(f"{k}: {v}" for k, v in trial.notes.items()), file=sys.stderr)
-            print(json.dumps({**report, "seconds": round(time.monotonic() - start, 2)}), flush=True)
+            print(json.dumps({**update, "seconds": round(time.monotonic() - start, 2)}), flush=True)
         if arguments.weights and (scratch / "weights").exists():
             shutil.move(scratch / "weights", arguments.weights / part)
 

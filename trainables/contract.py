@@ -28,6 +28,23 @@ class Job(TypedDict):
     size: NotRequired[int]  # its weight in the progress bar
 
 
+class SavedExamples(TypedDict):
+    """The rows behind a held-out score. See `Trial.save_predictions`."""
+
+    scorer: str
+    size: int
+    labels: list[float] | None
+    texts: list[list[str]]
+    classes: list[str]
+    groups: list[int] | None
+
+
+class SavedPredictions(TypedDict):
+    examples: SavedExamples
+    values: list[float]
+    facts: dict[str, Any]
+
+
 class CostEstimate(TypedDict):
     """What `orchestrate plan` shows. Each list of numbers has an entry per config."""
 

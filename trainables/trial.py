@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainables.cache import Cache
+from trainables.contract import Mode, Phase, SavedExamples, SavedPredictions
 from trainables.folders import empty_folder
 
 
@@ -14,14 +15,14 @@ class Trial:
     """What a trial may know of its sweep, and where it puts what should outlive it."""
 
     folder: Path  # scratch space, removed when the trial ends
-    phase: str = "replicate"  # or "search"; "prepare" in the prepare hook
+    phase: Phase = "replicate"
     metric: str = "overall"  # the trial is judged by val/<metric> ...
-    mode: str = "max"  # ... which is better when larger ("max") or smaller ("min")
+    mode: Mode = "max"  # ... which is better when larger ("max") or smaller ("min")
     cpus: int = 1
     shared: Cache = field(default_factory=Cache)
     checkpoint: Path | None = None  # the folder to continue from, after an interruption
     notes: dict[str, str] = field(default_factory=dict)  # recorded with the trial, e.g. device
-    predictions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    predictions: dict[str, SavedPredictions] = field(default_factory=dict)
 
     def new_checkpoint(self) -> Path:
         """An empty folder to save into. It becomes the trial's checkpoint at the next `yield`,
@@ -57,7 +58,7 @@ class Trial:
         if labels is None and scorer != "mean":
             raise ValueError(f"the scorer {scorer} needs labels")
         values = [float(value) for value in predictions]
-        examples: dict[str, Any] = {
+        examples: SavedExamples = {
             "scorer": scorer,
             "size": len(values),
             "labels": None if labels is None else [float(label) for label in labels],
@@ -65,7 +66,7 @@ class Trial:
             "classes": [str(name) for name in classes],
             "groups": None if groups is None else [int(group) for group in groups],
         }
-        columns = [examples["labels"], examples["groups"], *examples["texts"]]
+        columns: list[Any] = [examples["labels"], examples["groups"], *examples["texts"]]
         if any(column is not None and len(column) != len(values) for column in columns):
             raise ValueError(f"{metric}: labels, texts and groups need one entry per prediction")
         self.predictions[metric] = {

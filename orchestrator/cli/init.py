@@ -25,8 +25,8 @@ def init(
     decimal: file_options.Decimal = None,
 ) -> None:
     """Write a commented starter spec for a data file."""
-    from orchestrator.cli.starter import starter_spec
     from trainables.data.guessing import task_name
+    from trainables.minbert.config.starter import starter_spec
 
     to = to or Path(f"{task_name(data_file)}.yaml")
     if to.exists():

@@ -21,4 +21,7 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Override a key of the spec: base.frozen.epochs=3"),
 ]
 
+AcceptChanges = Annotated[
+    bool, Option("--accept-changes", help="Go on although code or data have changed")
+]
 RUNS = Path("runs")

@@ -5,7 +5,7 @@ from orchestrator.spec.durations import format_duration
 
 if TYPE_CHECKING:
     from orchestrator.ledger.records import Layout
-    from orchestrator.planning.cost import Estimate
+    from orchestrator.planning.cost import SweepCost
 
 
 def plan(
@@ -16,16 +16,17 @@ def plan(
     sample: options.Sample = False,
     quick: options.Quick = False,
     overrides: options.Overrides = None,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Check a spec and its data, and show the arms, trials, time and disk. Starts no cluster."""
     from orchestrator.planning.resolution import Request, resolve
 
     sweep = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
 
-    from orchestrator.cli.progress import trials_done
-    from orchestrator.planning.cost import estimate, stored_standings
+    from orchestrator.planning.cost import estimate, stored_state
+    from orchestrator.search.study_state import trials_done
 
-    studies = stored_standings(sweep)
+    sweep, studies = stored_state(sweep, accept_changes)
     done, planned = trials_done(studies)
     print(f"Sweep {sweep.folder}", *sweep.layout.notices, sep="\n")
     _print_arms(sweep.layout)
@@ -58,7 +59,7 @@ def _print_arms(layout: "Layout") -> None:
                 print(f"    {key}: searched, {kind} [{', '.join(map(value_name, values))}]")
 
 
-def _print_estimate(expected: "Estimate") -> None:
+def _print_estimate(expected: "SweepCost") -> None:
     from rich.filesize import decimal
 
     if expected.data:

@@ -11,7 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.search.study_state import Standing
+from orchestrator.search.shared_jobs import SharedJobs
+from orchestrator.search.study_state import StudyState, trials_done
 from orchestrator.spec.durations import format_duration
 
 REFRESH_SECONDS = 0.5
@@ -21,11 +22,7 @@ MOST_LIVE_ROWS = 16
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
-def trials_done(studies: Collection[Standing]) -> tuple[int, int]:
-    return sum(len(each.finished()) for each in studies), sum(each.planned() for each in studies)
-
-
-def seconds_left(studies: Collection[Standing], slots: int) -> float | None:
+def seconds_left(studies: Collection[StudyState], slots: int) -> float | None:
     """Each missing trial is taken to cost the mean of its kind: search trials are often pruned."""
     trials = [trial for study in studies for trial in study.finished()]
     if not trials:
@@ -41,12 +38,12 @@ def seconds_left(studies: Collection[Standing], slots: int) -> float | None:
     return total / max(slots, 1)
 
 
-def best_so_far(study: Standing) -> str:
+def best_so_far(study: StudyState) -> str:
     leader = study.leader or study.best_replicate
     return f"{leader.objective:.4g}" if leader else "-"
 
 
-def standings_table(studies: Collection[Standing], metric: str) -> Table:
+def states_table(studies: Collection[StudyState], metric: str) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("arm", overflow="fold")
     for heading in ("search", "replicates", f"best val/{metric}"):
@@ -66,7 +63,7 @@ def standings_table(studies: Collection[Standing], metric: str) -> Table:
 
 
 class Display:
-    def __init__(self, studies: Collection[Standing], metric: str) -> None:
+    def __init__(self, studies: Collection[StudyState], metric: str) -> None:
         self.studies, self.metric = studies, metric
         self.live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
         self.started = time.monotonic()
@@ -87,11 +84,11 @@ class Display:
             self.announced.update(new)
             console.print(", ".join(f"{key}: {notes[key]}" for key in new))
 
-    def update(self, prepared: float | None, slots: int) -> None:
-        """`prepared` is the fraction of the shared work that is done, or None once all is."""
+    def update(self, jobs: SharedJobs, slots: int) -> None:
         if time.monotonic() < self.due:
             return
         self.due = time.monotonic() + (REFRESH_SECONDS if console.is_terminal else LOG_SECONDS)
+        prepared = None if jobs.is_done else jobs.fraction_done
         if prepared is None:
             done, planned = trials_done(self.studies)
             fraction, label = done / max(planned, 1), f"Trials {done}/{planned}"
@@ -114,4 +111,4 @@ class Display:
         shown = list(self.studies)[:MOST_LIVE_ROWS]
         more = len(self.studies) - len(shown)
         rest = [Text(f"and {more} more: see orchestrate status")] if more else []
-        return Group(bar, standings_table(shown, self.metric), *rest)
+        return Group(bar, states_table(shown, self.metric), *rest)

@@ -12,15 +12,15 @@ def status(sweep_dir: options.SweepDir) -> None:
     """Show a sweep's progress, also while it runs."""
     from rich.console import Console
 
-    from orchestrator.cli.progress import seconds_left, standings_table, trials_done
+    from orchestrator.cli.progress import seconds_left, states_table
     from orchestrator.ledger.database import Ledger
     from orchestrator.ledger.folder import is_running
-    from orchestrator.search.study_state import standings
+    from orchestrator.search.study_state import study_states, trials_done
     from orchestrator.spec.durations import format_duration
 
     with Ledger(sweep_dir) as ledger, ledger.snapshot():
         layout = ledger.layout()
-        studies = standings(layout, ledger.trials()).values()
+        studies = study_states(layout, ledger.trials()).values()
     trials = [trial for study in studies for trial in [*study.search, *study.replicates]]
     unfinished = [trial.id for trial in trials if not trial.finished]
     done, planned = trials_done(studies)
@@ -30,7 +30,7 @@ def status(sweep_dir: options.SweepDir) -> None:
         state = "running" + (f", about {format_duration(left)} left" if left else "")
     console = Console(highlight=False, markup=False, emoji=False)
     console.print(f"{layout.name}: {done}/{planned} trials, {state}", *layout.notices, sep="\n")
-    console.print(standings_table(studies, layout.objective.metric))
+    console.print(states_table(studies, layout.objective.metric))
     if unfinished:
         console.print(f"Unfinished trials: {', '.join(map(str, unfinished))}")
     broken = [trial for trial in trials if trial.error]
@@ -47,14 +47,14 @@ def log(
         bool, Option("--config", help="Print only its settings, for python -m trainables")
     ] = False,
 ) -> None:
-    """Show one trial's reports, output and traceback."""
+    """Show one trial's updates, output and traceback."""
     from orchestrator.ledger.database import Ledger
     from orchestrator.ledger.folder import log_file
     from trainables.errors import InputError
     from trainables.keys import merge
 
     with Ledger(sweep_dir) as ledger:
-        record, reports = ledger.trial(trial), ledger.reports(trial)
+        record, updates = ledger.trial(trial), ledger.updates(trial)
         studies = ledger.layout().studies()
     if config:
         if record.study not in studies:
@@ -64,7 +64,7 @@ def log(
     arm = studies[record.study][0].name if record.study in studies else "a removed arm"
     print(f"Trial {trial} of {arm}: {record.phase}, seed {record.seed}, {record.state}")
     print(*filter(None, [record.error, f"Searched: {json.dumps(record.params)}"]), sep="\n")
-    for _, report in reports:
-        print(json.dumps(report))
+    for _, update in updates:
+        print(json.dumps(update))
     if log_file(sweep_dir, trial).exists():
         print(log_file(sweep_dir, trial).read_text(errors="replace"), end="")

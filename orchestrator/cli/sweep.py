@@ -6,7 +6,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.report import print_table
-from orchestrator.errors import Alarm
+from orchestrator.search.stopping import StopSignal
 from orchestrator.spec.durations import parse_duration
 
 logger = logging.getLogger(__name__)
@@ -31,17 +31,19 @@ def sweep(
         str | None, Option(envvar="MLFLOW_TRACKING_URI", help="An MLflow server")
     ] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed trials again")] = False,
+    accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Run a sweep. Run again, it resumes, and adds only the trials that are missing."""
     from orchestrator.planning.resolution import Request, resolve
 
-    alarm = Alarm(None if time_limit is None else parse_duration(time_limit))
+    stop = StopSignal(None if time_limit is None else parse_duration(time_limit))
     resolved = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
 
-    from orchestrator.cluster.launch import Site
-    from orchestrator.sweep import run
+    from orchestrator.cluster.launch import RayBackend
+    from orchestrator.sweep import RunOptions, run
 
-    results, tables = run(resolved, Site(address, storage, tracking_uri, retry_failed), alarm)
+    how = RunOptions(tracking_uri, retry_failed, accept_changes, stop)
+    results, tables = run(resolved, how, RayBackend(address, storage))
     print_table(results, tables)
     logger.info("Report: %s", resolved.folder / "report.md")
     lacking = False

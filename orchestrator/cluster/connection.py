@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from orchestrator.cluster.ray_internals import container_cores, set_multi_node, without_api_server
 from orchestrator.environment import set_defaults
 from trainables.digests import digest
 from trainables.errors import InputError
@@ -24,16 +24,6 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITI
 
 
 @contextlib.contextmanager
-def without_api_server() -> Iterator[None]:
-    """Ray's API server asks cloud metadata addresses where it runs, even with usage statistics
-    and the dashboard off. Tune does not need that server, so it is never started."""
-    from ray._private.node import Node
-
-    with mock.patch.object(Node, "start_api_server"):
-        yield
-
-
-@contextlib.contextmanager
 def embedded_cluster(owner: Path) -> Iterator[Path]:
     """Yields a temporary folder. `owner` names it, so the next run clears a killed one."""
     set_defaults()
@@ -42,14 +32,12 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
-    from ray._private import ray_constants
 
     if ray.is_initialized():
         raise InputError(
             'Ray is running in this process. Call ray.shutdown(), or pass address="auto".'
         )
-    # Ray read the variable on import, which in a notebook may have been long ago.
-    ray_constants.ENABLE_RAY_CLUSTER = os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
+    set_multi_node(os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0")
     with _temporary_folder(owner) as folder:
         try:
             with without_api_server(), contextlib.redirect_stdout(sys.stderr):
@@ -103,10 +91,8 @@ def _connect(address: str, runtime_env: dict[str, Any]) -> None:
 
 def usable_cores() -> int:
     """Ray heeds a container's limit, but not the affinity that Slurm and taskset set."""
-    from ray._private.utils import get_num_cpus
-
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
-    return min(allowed, get_num_cpus())
+    return min(allowed, container_cores())
 
 
 @contextlib.contextmanager

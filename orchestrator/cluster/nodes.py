@@ -10,6 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.placement import Node, Share, slots
+from orchestrator.cluster.ray_internals import autoscaler_config
 from orchestrator.execution.storage import SharedStorage, without_credentials
 from trainables.errors import InputError
 
@@ -41,7 +42,7 @@ def this_node_resource() -> dict[str, float]:
 def can_grow() -> bool:
     """Ray's autoscaler publishes the kinds of node that it may add. On a fixed cluster it
     publishes none, or only mirrors each live node as `node_<id>`."""
-    config = ray._private.state.state.get_cluster_config()
+    config = autoscaler_config()
     groups = config.node_group_configs if config else []
     return any(group.max_count and not group.name.startswith("node_") for group in groups)
 

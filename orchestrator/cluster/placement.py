@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 from orchestrator.spec.model import Spec
 
-MEMORY_PER_TRIAL = 3 * 2**30  # fine-tuning bert-base; bounds the default number of CPU trials
-
 
 @dataclass(frozen=True)
 class Node:
@@ -30,7 +28,9 @@ class Share:
         return f"{cores} and {self.gpu:g} GPU" if self.gpu else cores
 
 
-def choose_share(spec: Spec, nodes: Sequence[Node], gpu_wish: float, trials: int) -> Share:
+def choose_share(
+    spec: Spec, nodes: Sequence[Node], gpu_wish: float, memory: int, trials: int
+) -> Share:
     """What the spec leaves open is divided evenly among the trials that can run at once."""
     gpu = spec.resources.gpu
     if gpu is None:
@@ -43,7 +43,7 @@ def choose_share(spec: Spec, nodes: Sequence[Node], gpu_wish: float, trials: int
     if gpu:
         cpu = min(node.cpus / _gpu_slots(node, gpu) for node in usable)
         return Share(int(cpu) or math.floor(cpu * 100) / 100, gpu)
-    by_memory = sum(max(1, round(min(n.memory / MEMORY_PER_TRIAL, n.cpus))) for n in usable)
+    by_memory = sum(max(1, round(min(n.memory / memory, n.cpus))) for n in usable)
     at_once = max(1, min(trials, spec.max_concurrent or trials, max(by_memory, 2)))
     cpu = min(sum(node.cpus for node in usable) // at_once, *(node.cpus for node in usable))
     return Share(max(1, int(cpu)), gpu)

@@ -3,6 +3,7 @@ the driver takes each decision, from the ledger."""
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,21 +15,20 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from orchestrator.cluster.ray_internals import actor_of
 from orchestrator.cluster.worker import Worker
-from orchestrator.execution.messages import Step, Work
+from orchestrator.execution.backend import Tick
+from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.search.driver import Driver
+from orchestrator.spec.durations import parse_duration
+
+Pack = Callable[[Work], tuple[WorkerSetup, Work]]  # gives what a worker needs, on any node
 
 
 class _Relay:
-    def __init__(
-        self,
-        driver: Driver,
-        limit: Callable[[], int],
-        tick: Callable[[], None],
-        trial_seconds: float | None,
-    ) -> None:
-        self.driver, self.limit, self.tick = driver, limit, tick
-        self.trial_seconds = trial_seconds or float("inf")
+    def __init__(self, driver: Driver, pack: Pack, limit: Callable[[], int], tick: Tick) -> None:
+        self.driver, self.pack, self.limit, self.tick = driver, pack, limit, tick
+        self.trial_seconds = parse_duration(t) if (t := driver.spec.trial_time_limit) else math.inf
         self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
         self.running: dict[str, tuple[Trial, float]] = {}
         self.error: BaseException | None = None
@@ -41,20 +41,20 @@ class _Relay:
         except Exception as error:
             self.error = self.error or error
 
-    def suggest(self, tune_id: str) -> dict[str, Work] | str | None:
+    def suggest(self, tune_id: str) -> dict[str, Any] | str | None:
         with self.guarded():
             has_room = not self.error and len(self.work) < self.limit()
             if has_room and (work := self.driver.next_work()):
                 self.work[tune_id] = work
-                return {"work": work}
+                return {"packed": self.pack(work)}
         return None if self.work else Searcher.FINISHED
 
-    def on_step(self, tune_id: str, step: Step) -> bool:
+    def on_reply(self, tune_id: str, reply: Reply) -> bool:
         goes_on = False
         with self.guarded():
             if tune_id in self.work and not self.error:
-                goes_on = self.driver.on_step(self.work[tune_id], step)
-        step.predictions, step.log = {}, b""  # Tune keeps each trial's last result for good
+                goes_on = self.driver.on_reply(self.work[tune_id], reply)
+        reply.predictions, reply.log = {}, b""  # Tune keeps each trial's last result for good
         if not goes_on:
             self._forget(tune_id)
         return goes_on
@@ -76,7 +76,7 @@ class _Relay:
                 _kill(trial)
         if self.error:
             for trial, _ in self.running.values():
-                _kill(trial)  # or Tune would wait for the trial's next report
+                _kill(trial)  # or Tune would wait for the trial's next update
             raise self.error
 
     def _forget(self, tune_id: str) -> Work | None:
@@ -107,7 +107,7 @@ class _Searcher(_Relaying, Searcher):
 
 class _Scheduler(_Relaying, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        goes_on = self.relay.on_step(trial.trial_id, result["step"])
+        goes_on = self.relay.on_reply(trial.trial_id, result["reply"])
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
@@ -127,7 +127,7 @@ class _Callback(_Relaying, tune.Callback):
 
 
 def _kill(trial: Trial) -> None:
-    if actor := trial.temporary_state.ray_actor:
+    if actor := actor_of(trial):
         ray.kill(actor)
 
 
@@ -143,16 +143,14 @@ def _cause(trial: Trial) -> str:
 
 def run_trials(
     driver: Driver,
+    pack: Pack,
     resources: dict[str, float],
     limit: Callable[[], int],
-    tick: Callable[[], None],
-    trial_seconds: float | None,
+    tick: Tick,
     temporary: Path,
 ) -> None:
-    """Returns when the driver has no work left. `tick` is called often, and stops the run by
-    raising."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    relay = _Relay(driver, limit, tick, trial_seconds)
+    relay = _Relay(driver, pack, limit, tick)
     tuner = tune.Tuner(
         tune.with_resources(Worker, tune.PlacementGroupFactory([resources])),
         tune_config=tune.TuneConfig(

@@ -1,40 +1,41 @@
-"""The Ray Tune trainable. Each of its steps is one report of the user's generator."""
+"""The Ray Tune trainable. Each of its steps is one update of the user's generator."""
 
 import os
 from typing import Any
 
 from ray import tune
 
-from orchestrator.execution.messages import Step, Work, is_disk_full
-from orchestrator.execution.trial_run import Execution
+from orchestrator.errors import is_disk_full
+from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.trial_run import TrialRun
 
 
 class Worker(tune.Trainable):
     """Reused from one trial to the next, so imports, models and tokens stay loaded."""
 
-    work: Work
-    execution: Execution | None = None
+    packed: tuple[WorkerSetup, Work]
+    run: TrialRun | None = None
 
     def setup(self, config: dict[str, Any]) -> None:
         self.cleanup()
-        self.work = config["work"]
+        self.packed = config["packed"]
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
-            os.environ[name] = str(self.work.workshop.cpus)
+            os.environ[name] = str(self.packed[0].cpus)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
         return True
 
-    def step(self) -> dict[str, Step]:
+    def step(self) -> dict[str, Reply]:
         try:
-            self.execution = self.execution or Execution(self.work)
-            return {"step": self.execution.step()}
+            self.run = self.run or TrialRun(*self.packed)
+            return {"reply": self.run.advance()}
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            return {"step": Step(done=True, error=str(error), disk_full=True)}
+            return {"reply": Reply(done=True, error=str(error), disk_full=True)}
 
     def cleanup(self) -> None:
-        if self.execution:
-            self.execution.close()
-        self.execution = None
+        if self.run:
+            self.run.close()
+        self.run = None

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from orchestrator.execution.shipping import Shipped
 from orchestrator.execution.storage import Storage
-from trainables.interface import Report, Trainable
-from trainables.keys import Config
+from trainables.contract import FetchedConfig, Job, Mode, Phase, SavedPredictions
+from trainables.trainable import Trainable
+from trainables.updates import Update
+
+if TYPE_CHECKING:
+    from orchestrator.spec.load import LoadedSpec
 
 
 @dataclass(frozen=True, repr=False)
-class Workshop:
+class WorkerSetup:
     """The same for all work of a sweep."""
 
     trainable: Trainable
@@ -19,26 +23,30 @@ class Workshop:
     folder: Path  # the spec's, and the working folder wherever it exists
     storage: Storage
     metric: str
-    mode: str
+    mode: Mode
     cpus: int
+
+    @classmethod
+    def of(cls, loaded: "LoadedSpec", storage: Storage, cpus: int) -> "WorkerSetup":
+        goal = loaded.spec.objective
+        return cls(loaded.trainable, None, loaded.folder, storage, goal.metric, goal.mode, cpus)
 
 
 @dataclass(frozen=True, repr=False)
 class Work:
     """A trial, or with the phase `prepare` a job that trials share."""
 
-    workshop: Workshop
     id: int  # of the trial, or the job's index
-    phase: str
-    config: Config
+    phase: Phase
+    config: FetchedConfig | Job
     seed: int = 0
 
 
 @dataclass(repr=False)
-class Step:
+class Reply:
     """What a worker did since it was last asked."""
 
-    reports: list[Report] = field(default_factory=list)  # several only on return to a checkpoint
+    updates: list[Update] = field(default_factory=list)  # several only on return to a checkpoint
     done: bool = False
     error: str = ""
     disk_full: bool = False
@@ -47,10 +55,5 @@ class Step:
     seconds: float = 0.0
     log: bytes = b""
     notes: dict[str, str] = field(default_factory=dict)
-    predictions: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-
-def is_disk_full(error: BaseException) -> bool:
-    """By the message, since torch, safetensors and SQLite each wrap it in a type of their own."""
-    signs = ("No space left on device", "Disk quota exceeded", "database or disk is full")
-    return any(sign in str(error) for sign in signs)
+    environment: dict[str, str] = field(default_factory=dict)
+    predictions: dict[str, SavedPredictions] = field(default_factory=dict)

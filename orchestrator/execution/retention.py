@@ -9,40 +9,40 @@ from pathlib import Path
 from orchestrator.execution.storage import Storage
 from orchestrator.ledger.folder import WORK, weights_folder
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.search.study_state import Standing
+from orchestrator.search.study_state import StudyState
 from trainables.folders import empty_folder, seal
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Retention:
     folder: Path
     storage: Storage
 
-    def collect_weights(self, trial: TrialRecord, standing: Standing) -> None:
+    def collect_weights(self, trial: TrialRecord, study: StudyState) -> None:
         """Called before the ledger hears that the trial is complete, so no crash falls between."""
-        if trial.id in standing.weights_to_keep():
+        if trial in study.with_weights().values():
             draft = empty_folder(self.folder / WORK / "scratch" / "weights")
             if not self.storage.fetch(f"weights/{trial.id}", draft):
                 raise OSError(f"the weights of trial {trial.id} are missing from storage")
             seal(draft, weights_folder(self.folder, trial.id))
 
-    def release(self, trial: TrialRecord, standing: Standing) -> None:
+    def release(self, trial: TrialRecord, study: StudyState) -> None:
         self.storage.delete(f"checkpoints/{trial.id}")
         if trial.phase == "replicate":
             self.storage.delete(f"weights/{trial.id}")
-            self._drop_outdone_weights(standing)
+            self._drop_outdone_weights(study)
 
-    def tidy(self, standings: Iterable[Standing]) -> None:
+    def tidy(self, study_states: Iterable[StudyState]) -> None:
         """Finish what an earlier driver was killed in the middle of."""
         stored = {*self.storage.names("checkpoints"), *self.storage.names("weights")}
-        for standing in standings:
-            self._drop_outdone_weights(standing)
-            for trial in standing.trials:
+        for study in study_states:
+            self._drop_outdone_weights(study)
+            for trial in study.trials:
                 if trial.finished and str(trial.id) in stored:
-                    self.release(trial, standing)
+                    self.release(trial, study)
 
-    def _drop_outdone_weights(self, standing: Standing) -> None:
-        keep = standing.weights_to_keep()
-        for trial in standing.trials:
+    def _drop_outdone_weights(self, study: StudyState) -> None:
+        keep = {trial.id for trial in study.with_weights().values()}
+        for trial in study.trials:
             if trial.phase == "replicate" and trial.id not in keep:
                 shutil.rmtree(weights_folder(self.folder, trial.id), ignore_errors=True)

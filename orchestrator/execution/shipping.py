@@ -27,6 +27,7 @@ class Shipper:
     def __init__(self, storage: SharedStorage) -> None:
         self.storage = storage
         self.sent: set[str] = set()
+        self.folders: dict[Path, Shipped] = {}  # listed and hashed once
 
     def send(self, files: dict[str, Path]) -> str:
         parcel = digest(files)
@@ -39,8 +40,10 @@ class Shipper:
         shipped = {}
         siblings: dict[Path, dict[str, Path]] = defaultdict(dict)
         for path in paths_in(config):
-            if path.is_dir():
-                shipped[path] = Shipped(self.send({n: path / n for n in file_sizes(path)}), "")
+            if path.is_dir() and path not in self.folders:
+                self.folders[path] = Shipped(self.send({n: path / n for n in file_sizes(path)}), "")
+            if path in self.folders:
+                shipped[path] = self.folders[path]
             else:
                 siblings[path.parent][path.name] = path
         for files in siblings.values():

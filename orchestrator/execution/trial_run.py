@@ -1,4 +1,4 @@
-"""One piece of work inside a worker, a report at a time. Nothing here knows of Ray."""
+"""One piece of work inside a worker, an update at a time. Nothing here knows of Ray."""
 
 import contextlib
 import dataclasses
@@ -11,78 +11,81 @@ import time
 import traceback
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from typing import Any
 
-from orchestrator.execution.messages import Step, Work, is_disk_full
+from orchestrator.errors import is_disk_full
+from orchestrator.execution import provenance
+from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.shipping import ClusterCache, receive
 from orchestrator.execution.storage import SharedStorage
 from trainables.cache import Cache
 from trainables.folders import empty_folder
-from trainables.interface import Report
 from trainables.trial import Trial
+from trainables.updates import Update
 
-HISTORY = ".reports.json"  # in a checkpoint: the reports that led to it
-MAX_LOG_BYTES = 1_000_000  # per report; the end is kept
+HISTORY = ".reports.json"  # in a checkpoint: the updates that led to it
+MAX_LOG_BYTES = 1_000_000  # per update; the end is kept
 
 
-class Execution:
+class TrialRun:
     """An error of the trainable ends the trial and is reported. An error of storage is raised,
     and so counts as a fault of the infrastructure, after which the trial is tried again."""
 
-    def __init__(self, work: Work) -> None:
-        self.work, shop = work, work.workshop
-        self.storage, self.trainable, self.config = shop.storage, shop.trainable, work.config
+    def __init__(self, setup: WorkerSetup, work: Work) -> None:
+        self.work, self.storage, self.trainable = work, setup.storage, setup.trainable
+        self.config: Any = work.config
         scratch, cache = None, Cache()
         if isinstance(self.storage, SharedStorage):
             cache, self.config = ClusterCache(self.storage), receive(work.config, self.storage)
-            if shop.code:
-                root = receive(shop.code, self.storage)
+            if setup.code:
+                root = receive(setup.code, self.storage)
                 self.trainable = dataclasses.replace(self.trainable, root=root)
         else:
             scratch = self.storage.root / "scratch"
             scratch.mkdir(parents=True, exist_ok=True)
-        if shop.folder.is_dir():
-            os.chdir(shop.folder)
+        self.working_folder = setup.folder if setup.folder.is_dir() else Path.cwd()
         self.folder = Path(tempfile.mkdtemp(prefix="beaker-trial-", dir=scratch))
-        self.trial = Trial(self.folder, work.phase, shop.metric, shop.mode, shop.cpus, cache)
-        self.history: list[Report] = []
-        self.reports = self._run()
+        self.trial = Trial(self.folder, work.phase, setup.metric, setup.mode, setup.cpus, cache)
+        self.history: list[Update] = []
+        self.updates = self._run()
         self.replay = work.phase != "prepare" and self._restore()
 
-    def step(self) -> Step:
+    def advance(self) -> Reply:
+        reply = Reply(environment=provenance.versions() | {"hardware": provenance.hardware()})
         if self.replay:
-            self.replay = False
-            return Step(list(self.history))
-        start, step = time.monotonic(), Step()
-        with self._logging(step):
+            self.replay, reply.updates = False, list(self.history)
+            return reply
+        start = time.monotonic()
+        with self._logging(reply), contextlib.chdir(self.working_folder):
             try:
-                step.reports = [next(self.reports)]
+                reply.updates = [next(self.updates)]
             except StopIteration:
-                step.done = True
+                reply.done = True
             except (Exception, SystemExit) as error:
-                step.log = traceback.format_exc().encode()
-                step.done, step.disk_full = True, is_disk_full(error)
-                step.error = f"{type(error).__name__}: {error}"
-        self.history += step.reports
-        if step.reports and (self.folder / "checkpoint").exists():
+                reply.log = traceback.format_exc().encode()
+                reply.done, reply.disk_full = True, is_disk_full(error)
+                reply.error = f"{type(error).__name__}: {error}"
+        self.history += reply.updates
+        if reply.updates and (self.folder / "checkpoint").exists():
             self._hand_in_checkpoint()
-            step.checkpointed = True
-        if step.done and not step.error and self.work.phase == "replicate":
-            step.predictions, step.has_weights = self.trial.predictions, self._hand_in_weights()
-        step.notes = {str(key): str(value) for key, value in self.trial.notes.items()}
-        step.seconds = time.monotonic() - start
-        return step
+            reply.checkpointed = True
+        if reply.done and not reply.error and self.work.phase == "replicate":
+            reply.predictions, reply.has_weights = self.trial.predictions, self._hand_in_weights()
+        reply.notes = {str(key): str(value) for key, value in self.trial.notes.items()}
+        reply.seconds = time.monotonic() - start
+        return reply
 
     def close(self) -> None:
         """Runs the `finally` blocks of a trial that was pruned."""
-        with contextlib.suppress(Exception):
-            self.reports.close()
+        with contextlib.suppress(Exception), contextlib.chdir(self.working_folder):
+            self.updates.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _run(self) -> Generator[Report, None, None]:
+    def _run(self) -> Generator[Update, None, None]:
         if self.work.phase != "prepare":
             yield from self.trainable.run(self.config, self.work.seed, self.trial)
-        elif prepare := self.trainable.hook("prepare"):
-            prepare(self.config, self.trial)
+        else:
+            self.trainable.ask("prepare", self.config, self.trial)
 
     def _restore(self) -> bool:
         parent = f"checkpoints/{self.work.id}"
@@ -108,7 +111,7 @@ class Execution:
         return saved
 
     @contextlib.contextmanager
-    def _logging(self, step: Step) -> Iterator[None]:
+    def _logging(self, reply: Reply) -> Iterator[None]:
         """Capture the file descriptors, so that the output of C libraries is logged too."""
         with tempfile.TemporaryFile(dir=self.folder) as log:
             originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
@@ -124,4 +127,4 @@ class Execution:
                     os.dup2(original, descriptor)
                     os.close(original)
             log.seek(max(0, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
-            step.log = log.read() + step.log
+            reply.log = log.read() + reply.log

@@ -10,53 +10,44 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.ledger.migrations import FORMAT_VERSION, migrate
 from orchestrator.ledger.records import Layout, TrialRecord
+from trainables.contract import SavedPredictions
 from trainables.digests import digest
 from trainables.errors import InputError
-from trainables.interface import Report
+from trainables.updates import Update
 
 FILE = "ledger.db"
-FORMAT_VERSION = 1
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE trials (
-    id INTEGER PRIMARY KEY, study TEXT, phase TEXT, number INTEGER, winner INTEGER, record TEXT,
-    UNIQUE (study, phase, number, winner)
-);
-CREATE TABLE reports (
-    trial INTEGER, step INTEGER, time REAL, report TEXT, PRIMARY KEY (trial, step)
-);
-CREATE TABLE examples (digest TEXT PRIMARY KEY, data BLOB);
-CREATE TABLE predictions (
-    trial INTEGER, metric TEXT, examples TEXT, data BLOB, PRIMARY KEY (trial, metric)
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 
 
 class Ledger:
     """SQLite's default rollback journal is kept: WAL does not work on network file systems."""
 
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
+    def __init__(self, folder: Path, *, write: bool = False) -> None:
+        """Only a writer brings an older format up to date. A reader migrates a copy in memory."""
         self.folder = folder
         file = folder.absolute() / FILE
-        if not create and not file.is_file():
+        if not write and not file.is_file():
             raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}.")
-        uri = f"{file.as_uri()}?mode={'rwc' if create else 'rw'}"
+        # Even a reader opens it for writing, to roll back what a killed driver left half done.
+        uri = f"{file.as_uri()}?mode={'rwc' if write else 'rw'}"
         self._db = sqlite3.connect(uri, uri=True, timeout=120)
+        if not write and self._version() < FORMAT_VERSION:
+            with contextlib.closing(self._db) as stored:
+                self._db = sqlite3.connect(":memory:")
+                stored.backup(self._db)
+        if (version := self._version()) < FORMAT_VERSION:
+            migrate(self._db, version)
+
+    def _version(self) -> int:
         try:
             [version] = self._db.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
-            raise InputError(f"{file} cannot be read: {error}") from error
+            raise InputError(f"{self.folder / FILE} cannot be read: {error}") from error
         if version > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer Beaker Sweeps. Upgrade to open it.")
-        if version == 0 and create:
-            self._db.executescript(_SCHEMA)
-        elif version == 0:
-            raise InputError(f"the sweep in {folder} has not started yet.")
+            message = f"{self.folder} was written by a newer Beaker Sweeps. Upgrade to open it."
+            raise InputError(message)
+        return version
 
     def __enter__(self) -> "Ledger":
         return self
@@ -94,9 +85,9 @@ class Ledger:
             raise InputError(f"the sweep in {self.folder} has no trial {trial_id}.")
         return _record(*row)
 
-    def reports(self, trial_id: int) -> list[tuple[float, Report]]:
+    def updates(self, trial_id: int) -> list[tuple[float, Update]]:
         """Each with the time at which it first arrived."""
-        query = "SELECT time, report FROM reports WHERE trial = ? ORDER BY step"
+        query = "SELECT time, content FROM updates WHERE trial = ? ORDER BY step"
         return [(at, json.loads(text)) for at, text in self._db.execute(query, (trial_id,))]
 
     def predictions(self) -> Iterator[tuple[int, str, str, dict[str, Any]]]:
@@ -109,34 +100,34 @@ class Ledger:
         return _unpack(self._db.execute(query, (examples_digest,)).fetchone()[0])
 
     def add(self, trial: TrialRecord) -> None:
-        row = (trial.study, trial.phase, trial.number, trial.winner, _text(trial))
+        row = (trial.study, trial.round, trial.phase, trial.number, trial.winner, _text(trial))
         with self._db:
-            cursor = self._db.execute("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?)", row)
+            cursor = self._db.execute("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
         trial.id = cursor.lastrowid or 0
 
     def save(
         self,
         trial: TrialRecord,
-        new_reports: Sequence[Report] = (),
-        predictions: Mapping[str, Mapping[str, Any]] | None = None,
+        new_updates: Sequence[Update] = (),
+        predictions: Mapping[str, SavedPredictions] | None = None,
     ) -> None:
-        """Store the record with its latest reports, which end at `trial.steps`."""
-        numbered = enumerate(new_reports, trial.steps - len(new_reports))
+        """Store the record with its latest updates, which end at `trial.steps`."""
+        numbered = enumerate(new_updates, trial.steps - len(new_updates))
         with self._db:
             self._db.execute("UPDATE trials SET record = ? WHERE id = ?", (_text(trial), trial.id))
-            # A repeated report keeps its first time, so that MLflow sees it as the same point.
+            # A repeated update keeps its first time, so that MLflow sees it as the same point.
             self._db.executemany(
-                "INSERT INTO reports VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (trial, step) DO UPDATE SET report = excluded.report",
-                [(trial.id, step, time.time(), json.dumps(report)) for step, report in numbered],
+                "INSERT INTO updates VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (trial, step) DO UPDATE SET content = excluded.content",
+                [(trial.id, step, time.time(), json.dumps(update)) for step, update in numbered],
             )
             if trial.finished:
-                query = "DELETE FROM reports WHERE trial = ? AND step >= ?"
+                query = "DELETE FROM updates WHERE trial = ? AND step >= ?"
                 self._db.execute(query, (trial.id, trial.steps))
             for metric, saved in (predictions or {}).items():
                 self._save_predictions(trial.id, metric, saved)
 
-    def _save_predictions(self, trial_id: int, metric: str, saved: Mapping[str, Any]) -> None:
+    def _save_predictions(self, trial_id: int, metric: str, saved: SavedPredictions) -> None:
         key = digest(saved["examples"])
         if not self._db.execute("SELECT 1 FROM examples WHERE digest = ?", (key,)).fetchone():
             self._db.execute("INSERT INTO examples VALUES (?, ?)", (key, _pack(saved["examples"])))

@@ -1,6 +1,7 @@
 """A sweep's folder: its lock, and the files that the driver keeps beside the ledger."""
 
 import contextlib
+import fcntl
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,13 +40,13 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def is_running(folder: Path) -> bool:
+    """Asks without writing, which filelock cannot do."""
     try:
-        with FileLock(folder / LOCK, timeout=0):
-            return False
-    except Timeout:
-        return True
-    except OSError:  # a folder that cannot be written has no driver
-        return False
+        with (folder / LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def weights_folder(folder: Path, trial_id: int) -> Path:

@@ -4,13 +4,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
 from urllib.parse import quote
 
 import numpy as np
 
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.records import ArmLayout, StudyLayout, TrialRecord
+from orchestrator.ledger.records import ArmLayout, TrialRecord
 from orchestrator.reports.results import (
     ArmResult,
     EvaluationSet,
@@ -19,8 +18,7 @@ from orchestrator.reports.results import (
     StudyResult,
     TrialResult,
 )
-from orchestrator.search.study_state import Standing, standings
-from trainables.contract import Phase, State
+from orchestrator.search.study_state import StudyState, study_states
 from trainables.errors import InputError, suggest
 
 
@@ -30,11 +28,9 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
         names = [arm.name for arm in layout.arms]
         if baseline is not None and baseline not in names:
             raise InputError(f'the baseline "{baseline}" is no arm. {suggest(baseline, names)}')
-        by_study = standings(layout, ledger.trials())
-        link, manifest = ledger.fact("mlflow_link"), ledger.fact("manifest")
-        commit = {"git commit": manifest["git_commit"]} if manifest["git_commit"] else {}
-        environment = manifest["packages"] | commit | {"hardware": manifest["hardware"]}
-        convert = functools.partial(_trial, ledger, _predictions(ledger), environment)
+        by_study = study_states(layout, ledger.trials())
+        convert = functools.partial(_trial, ledger, _predictions(ledger))
+        link = ledger.fact("mlflow_link")
         return Results(
             name=layout.name,
             arms=[
@@ -42,7 +38,7 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
                     arm.name,
                     arm.ablated,
                     arm.settings,
-                    [_study(study, by_study[study.id], convert) for study in arm.studies],
+                    [_study(by_study[study.id], convert) for study in arm.studies],
                     _runs_url(link, arm, by_study),
                 )
                 for arm in layout.arms
@@ -59,7 +55,7 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
         )
 
 
-def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, Standing]) -> str:
+def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState]) -> str:
     tagged = by_study[arm.studies[0].id].arm.name
     # MLflow's filters cannot quote every name, but they can always quote a study's id.
     by_name = len(arm.studies) > 1 and "'" not in tagged
@@ -67,20 +63,18 @@ def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, Standing]) -
     return f"{link}&searchFilter={quote(wanted, safe='')}" if link else ""
 
 
-def _study(
-    study: StudyLayout, standing: Standing, convert: Callable[[TrialRecord], TrialResult]
-) -> StudyResult:
-    current = {trial.id for trial in standing.finished()}
-    superseded = [trial for trial in standing.trials if trial.finished and trial.id not in current]
-    leader = standing.leader
+def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> StudyResult:
+    current = {trial.id for trial in state.finished()}
+    superseded = [trial for trial in state.trials if trial.finished and trial.id not in current]
+    study, leader = state.study, state.leader
     return StudyResult(
         id=study.id,
         part=study.part,
         space=study.space,
         budget=study.budget,
-        winner=None if standing.winner_id is None else leader.params if leader else {},
-        search=[convert(trial) for trial in standing.search if trial.finished],
-        replicates=[convert(trial) for trial in standing.replicates if trial.finished],
+        winner=None if state.winner_id is None else leader.params if leader else {},
+        search=[convert(trial) for trial in state.search if trial.finished],
+        replicates=[convert(trial) for trial in state.replicates if trial.finished],
         superseded=[convert(trial) for trial in superseded],
     )
 
@@ -88,24 +82,23 @@ def _study(
 def _trial(
     ledger: Ledger,
     predictions: dict[int, dict[str, Predictions]],
-    environment: dict[str, str],
     trial: TrialRecord,
 ) -> TrialResult:
     return TrialResult(
         id=str(trial.id),
-        phase=cast(Phase, trial.phase),
+        phase=trial.phase,
         number=trial.number,
         seed=trial.seed,
-        state=cast(State, trial.state),
+        state=trial.state,
         objective=trial.objective,
         seconds=trial.seconds,
         error=trial.error,
         params=trial.params,
         metrics=trial.metrics,
-        curve=[{"stage": ""} | report for _, report in ledger.reports(trial.id)],
+        curve=[{"stage": ""} | update for _, update in ledger.updates(trial.id)],
         predictions=predictions.get(trial.id, {}),
         notes=trial.notes,
-        environment=environment,
+        environment=trial.environment,
     )
 
 

@@ -6,13 +6,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.spec.model import Objective
+from trainables.contract import Phase, State
 from trainables.keys import Config
 
 
-class StudyLayout(BaseModel):
+class Study(BaseModel):
+    """One search, and the replicates of its winner."""
+
     id: str
     part: str
-    space: dict[str, dict[str, list[Any]]]
+    space: dict[str, dict[str, Any]]
     budget: int
     settings: Config  # the fixed ones, with defaults, by dotted key
     written: Config  # the fixed ones, nested, as the spec gave them
@@ -22,7 +25,8 @@ class ArmLayout(BaseModel):
     name: str
     ablated: Config
     settings: Config
-    studies: list[StudyLayout]
+    studies: list[Study]
+    group: str = ""  # arms are compared only within their group
 
 
 class Layout(BaseModel):
@@ -40,9 +44,9 @@ class Layout(BaseModel):
     references: dict[str, dict[str, float]]
     command: str
 
-    def studies(self) -> dict[str, tuple[ArmLayout, StudyLayout]]:
+    def studies(self) -> dict[str, tuple[ArmLayout, Study]]:
         """By id. Arms with equal settings share a study, which is listed under the first."""
-        found: dict[str, tuple[ArmLayout, StudyLayout]] = {}
+        found: dict[str, tuple[ArmLayout, Study]] = {}
         for arm in self.arms:
             for study in arm.studies:
                 found.setdefault(study.id, (arm, study))
@@ -52,22 +56,24 @@ class Layout(BaseModel):
 @dataclass
 class TrialRecord:
     study: str
-    phase: str  # search or replicate
+    phase: Phase
     number: int  # within the study and phase, from 0
     seed: int
     params: Config
     winner: int = 0  # the id of the search trial that a replicate repeats, if there was a search
     id: int = 0  # given by the ledger, from 1
-    state: str = "running"  # then complete, pruned, diverged or failed
+    state: State = "running"
     objective: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     rungs: dict[str, float] = field(default_factory=dict)  # its score wherever it was ranked
     notes: dict[str, str] = field(default_factory=dict)
-    steps: int = 0  # reports so far
+    steps: int = 0  # updates so far
     error: str = ""
     seconds: float = 0.0
     started: float = 0.0
     ended: float | None = None
+    round: int = 0  # a study may repeat its search and replicates, and 0 is the first time
+    environment: dict[str, str] = field(default_factory=dict)  # its code, versions and machine
 
     @property
     def finished(self) -> bool:

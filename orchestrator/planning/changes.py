@@ -1,57 +1,98 @@
-"""Refuse a changed spec whose trials could not be compared with the stored ones."""
+"""Find a spec's studies among the stored ones, and refuse what could not be compared with them."""
 
-import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import Layout
+from orchestrator.planning.identity import Identity
+from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.resolution import Sweep
+from trainables.digests import digest, path_digest
 from trainables.errors import InputError
-from trainables.keys import Config
 
 _MOST_DIFFERENCES = 8
 
 
-def refuse_incomparable(sweep: Sweep, ledger: Ledger) -> None:
+@dataclass(frozen=True)
+class Continuation:
+    sweep: Sweep  # with the ids that its studies have in the ledger
+    accepted: list[str]  # the changes of code and files that it goes on despite
+
+
+def continue_stored(sweep: Sweep, ledger: Ledger, accept_changes: bool) -> Continuation:
     """Arms may come, go, move and be renamed. But a stored arm may not quietly become another."""
+    trainable = sweep.loaded.trainable
+    stored = {id_: Identity.read(i, trainable) for id_, i in ledger.fact("identities", {}).items()}
+    by_key = {identity.key(): id_ for id_, identity in stored.items()}
+    # After an accepted change, an id is no longer the key of its identity, so it may be taken.
+    sweep = sweep.with_ids(
+        {key: by_key.get(key) or _free_id(key, stored) for key in sweep.identities}
+    )
     # A study whose trials only failed holds nothing to compare, so its bug may be mended.
     scored = {trial.study for trial in ledger.trials() if trial.objective is not None}
     if not scored:
-        return
-    stored = ledger.fact("identities")
-    for label, old_id, new_id in _replacements(ledger.layout(), sweep.layout, scored):
-        differences = list(_differences(stored[old_id], sweep.identities[new_id]))
-        listed = "".join(f"\n  {line}" for line in differences[:_MOST_DIFFERENCES])
-        raise InputError(
-            f'{sweep.folder} holds trials of the arm "{label}" that cannot be compared with '
-            f"this spec's:{listed}\nUndo the change to resume (the stored spec is "
-            f"{sweep.folder / 'spec.yaml'}), or start a new sweep with --name or --out."
-        )
+        return Continuation(sweep, [])
 
-
-def _replacements(old: Layout, new: Layout, scored: set[str]) -> Iterator[tuple[str, str, str]]:
-    old_studies, new_studies = old.studies(), new.studies()
-    by_name = {(arm.name, study.part): study.id for arm in new.arms for study in arm.studies}
-    gone = [study_id for study_id in old_studies if study_id in scored - new_studies.keys()]
-    for study_id in gone:
-        arm, study = old_studies[study_id]
-        if (successor := by_name.get((arm.name, study.part))) and successor not in old_studies:
-            yield arm.name, study_id, successor
-    if gone and scored.isdisjoint(new_studies):
-        yield old_studies[gone[0]][0].name, gone[0], next(iter(new_studies))
-
-
-def _differences(old: Config, new: Config) -> Iterator[str]:
-    changed = [key for key in old | new if json.dumps(old.get(key)) != json.dumps(new.get(key))]
-    for key in changed:
-        if key == "(trainable)":
-            yield "the trainable's code has changed"
-        elif key == "(files)":
-            yield "the data or the model's files have changed"
-        else:
-            before, after = (
-                json.dumps(each[key]) if key in each else "unset" for each in (old, new)
+    changes, old_ids = list(_code_changes(sweep, ledger.fact("code", {}))), {}
+    for arm, old_id, new_id in _replacements(ledger.layout(), sweep, stored, scored):
+        old, new = stored[old_id], sweep.identities[new_id]
+        if differences := list(old.spec_differences(new)):
+            raise InputError(
+                f'{sweep.folder} holds trials of the arm "{arm}" that cannot be compared with '
+                f"this spec's:{_listed(differences)}\nUndo the change to resume (the stored spec "
+                f"is {sweep.folder / 'spec.yaml'}), or start a new sweep with --name or --out."
             )
-            name = key.replace("(search) ", "search.").strip("()")
-            holds_files = '"#' in before + after
-            yield f"{name} differs" if holds_files else f"{name} was {before}, and is now {after}"
+        old_ids[new_id] = old_id
+        changes += _input_changes(old, new, sweep)
+    changes = list(dict.fromkeys(changes))
+    if changes and not accept_changes:
+        raise InputError(
+            f"the trials in {sweep.folder} ran on other code or data:{_listed(changes)}\n"
+            "Undo the change to resume, or start a new sweep with --name or --out. If it cannot "
+            "alter the scores, go on with --accept-changes, which the report will mention."
+        )
+    return Continuation(sweep.with_ids(old_ids), changes)
+
+
+def _free_id(key: str, stored: dict[str, Identity]) -> str:
+    return _free_id(digest(key)[:12], stored) if key in stored else key
+
+
+def _listed(lines: list[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines[:_MOST_DIFFERENCES])
+
+
+def _replacements(
+    old: Layout, sweep: Sweep, stored: dict[str, Identity], scored: set[str]
+) -> Iterator[tuple[str, str, str]]:
+    """The arm's name and id of each study that is gone, with the id of the one in its place."""
+    old_studies, new = old.studies(), sweep.identities
+    by_name = {(arm.name, s.part): s.id for arm in sweep.layout.arms for s in arm.studies}
+    added = [id_ for id_ in new if id_ not in old_studies]
+    gone = [id_ for id_ in old_studies if id_ in scored and id_ not in new]
+    for old_id in gone:
+        arm, study = old_studies[old_id]
+        candidates = [by_name.get((arm.name, study.part))]
+        if scored.isdisjoint(new):  # nothing is left of the sweep, so names are no guide
+            alike = [id_ for id_ in added if not any(stored[old_id].spec_differences(new[id_]))]
+            candidates += alike + (list(new) if old_id == gone[0] else [])
+        if successor := next((id_ for id_ in candidates if id_ and id_ in added), None):
+            added.remove(successor)
+            yield arm.name, old_id, successor
+
+
+def _code_changes(sweep: Sweep, stored: dict[str, str]) -> Iterator[str]:
+    """By contents, so a file may be renamed."""
+    now = sweep.code_digests()
+    for name, contents in (stored | now).items():
+        if contents not in (stored if name in now else now).values():
+            yield f"{name} has changed"
+
+
+def _input_changes(old: Identity, new: Identity, sweep: Sweep) -> list[str]:
+    paths = [path for path in paths_in(sweep.all_probes()) if f"#{path_digest(path)}" in new.files]
+    changes = [f"{p.name} has changed" for p in paths if f"#{path_digest(p)}" not in old.files]
+    if old.revision != new.revision:
+        changes.append(f"the trainable went from revision {old.revision} to {new.revision}")
+    return changes or ["the input files have changed"]

@@ -10,13 +10,12 @@ from typing import Any
 import psutil
 
 from orchestrator.cluster.connection import usable_cores
-from orchestrator.cluster.launch import gpu_wish
 from orchestrator.cluster.placement import Node, Share, choose_share, slots
 from orchestrator.ledger import database
-from orchestrator.planning.changes import refuse_incomparable
+from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.resolution import Sweep
-from orchestrator.search.study_state import Standing, standings
-from trainables.contract import RUNGS
+from orchestrator.search.study_state import StudyState, study_states
+from trainables.contract import RUNGS, CostEstimate
 from trainables.trial import Trial
 
 # Starting Ray and its workers, and writing the report; then the driver's part in each trial.
@@ -25,7 +24,7 @@ SECONDS_PER_TRIAL = 0.15
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SweepCost:
     share: Share
     slots: int
     seconds: tuple[float, float]  # with the most pruning that is likely, and with none
@@ -35,27 +34,28 @@ class Estimate:
     data: Sequence[dict[str, Any]]
 
 
-def stored_standings(sweep: Sweep) -> list[Standing]:
-    if not (sweep.folder / database.FILE).exists():
-        return list(standings(sweep.layout, []).values())
-    with database.Ledger(sweep.folder) as stored:
-        refuse_incomparable(sweep, stored)
-        return list(standings(sweep.layout, stored.trials()).values())
+def stored_state(sweep: Sweep, accept_changes: bool) -> tuple[Sweep, list[StudyState]]:
+    trials = []
+    if (sweep.folder / database.FILE).exists():
+        with database.Ledger(sweep.folder) as ledger:
+            sweep, trials = continue_stored(sweep, ledger, accept_changes).sweep, ledger.trials()
+    return sweep, list(study_states(sweep.layout, trials).values())
 
 
-def estimate(sweep: Sweep, studies: Sequence[Standing]) -> Estimate | None:
+def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
     """None if the trainable has no plan hook."""
-    spec, hook = sweep.loaded.spec, sweep.loaded.trainable.hook("plan")
-    if hook is None:
+    spec, trainable = sweep.loaded.spec, sweep.loaded.trainable
+    if not trainable.hook("plan"):
         return None
     searches = [each.study.budget - sum(t.finished for t in each.search) for each in studies]
     missing = [each.planned() - len(each.finished()) for each in studies]
     machine = [Node(usable_cores(), _gpus(), psutil.virtual_memory().available * 0.7)]
-    share = choose_share(spec, machine, gpu_wish(sweep), sum(missing))
+    share = choose_share(spec, machine, *sweep.needs(), sum(missing))
     at_once = max(1, min(slots(share, machine), spec.max_concurrent or sum(missing)))
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(Path(scratch), "search", spec.objective.metric, cpus=share.threads)
-        timed = hook([sweep.probes[each.study.id][0] for each in studies], trial)
+        configs = [sweep.probes[each.study.id][0] for each in studies]
+        timed: CostEstimate = trainable.ask("plan", configs, trial)
 
     def seconds(pruning: bool) -> float:
         durations = []
@@ -66,7 +66,7 @@ def estimate(sweep: Sweep, studies: Sequence[Standing]) -> Estimate | None:
         busy = _makespan([each + SECONDS_PER_TRIAL for each in durations], at_once)
         return FIXED_SECONDS + timed["shared_seconds"] / at_once + busy if durations else 0.0
 
-    return Estimate(
+    return SweepCost(
         share,
         at_once,
         (seconds(pruning=spec.pruner == "asha"), seconds(pruning=False)),

@@ -2,11 +2,14 @@
 
 import modulefinder
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from trainables.interface import Trainable
+from orchestrator.errors import SweepError
+from trainables.digests import path_digest
+from trainables.trainable import Trainable
 
 
 def map_paths(value: Any, change: Callable[[Path], Any]) -> Any:
@@ -21,6 +24,25 @@ def paths_in(value: Any) -> list[Path]:
     found: list[Path] = []
     map_paths(value, found.append)
     return list(dict.fromkeys(found))
+
+
+class InputWatch:
+    """Notices an input that changes while the sweep runs, in at most a fiftieth of the time."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.digests = {path: path_digest(path) for path in paths}
+        self.due = 0.0
+
+    def check(self, *, now: bool = False) -> None:
+        """A new worker would read the new file, and its trial be stored with the old ones."""
+        if (start := time.monotonic()) < self.due and not now:
+            return
+        for path, before in self.digests.items():
+            if not path.exists() or path_digest(path) != before:
+                advice = "Undo that to resume, or start a new sweep with --name."
+                raise SweepError(f"{path} changed while the sweep ran. {advice}", 2)
+        taken = time.monotonic() - start
+        self.due = start + 50 * taken if taken > 0.01 else 0.0
 
 
 def source_files(trainable: Trainable) -> dict[str, Path]:

@@ -3,18 +3,21 @@
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.ledger.records import ArmLayout, Layout, StudyLayout
-from orchestrator.planning.inputs import map_paths, paths_in, source_files
+from orchestrator.ledger.records import ArmLayout, Layout, Study
+from orchestrator.planning.identity import Identity
+from orchestrator.planning.inputs import source_files
 from orchestrator.spec.arms import baseline_name, list_arms
+from orchestrator.spec.config_spaces import ConfigSpace, blaming, list_spaces, scale_down
 from orchestrator.spec.load import LoadedSpec, load_spec
-from orchestrator.spec.studies import Study, blaming, list_studies, scale_down
-from trainables.digests import digest, path_digest
+from trainables.contract import FetchedConfig
+from trainables.digests import path_digest
 from trainables.errors import DataUnavailableError, InputError
-from trainables.keys import Config, flatten, is_within
+from trainables.keys import Config, flatten
+from trainables.trainable import DEFAULT_MEMORY
 
 logger = logging.getLogger(__name__)
 
@@ -53,21 +56,38 @@ class Sweep:
     data_dir: Path | None
     sample: bool
     layout: Layout
-    studies: dict[str, Study]  # by id
-    identities: dict[str, Config]  # by id: all that makes its trials comparable
-    probes: dict[str, list[Config]]  # by id: fetched configs that stand for its space
+    # Each by the id of its study.
+    spaces: dict[str, ConfigSpace]
+    identities: dict[str, Identity]
+    probes: dict[str, list[FetchedConfig]]  # configs that stand for the whole space
 
-    def config(self, study_id: str, params: Config) -> Config:
+    def config(self, study_id: str, params: Config) -> FetchedConfig:
         """What the trainable receives."""
-        checked = self.studies[study_id].config(params)
+        checked = self.spaces[study_id].config(params)
         return self.loaded.trainable.fetch(checked, self.data_dir, self.sample)
 
-    def input_digests(self) -> dict[Path, str]:
-        paths = [*paths_in(self.all_probes()), *source_files(self.loaded.trainable).values()]
-        return {path: path_digest(path) for path in paths}
-
-    def all_probes(self) -> list[Config]:
+    def all_probes(self) -> list[FetchedConfig]:
         return [probe for probes in self.probes.values() for probe in probes]
+
+    def code_digests(self) -> dict[str, str]:
+        return {name: path_digest(f) for name, f in source_files(self.loaded.trainable).items()}
+
+    def needs(self) -> tuple[float, int]:
+        """A trial's share of a GPU, and its memory. One shape of worker serves all arms."""
+        ask = self.loaded.trainable.ask
+        probes = [probe for space in self.spaces.values() for probe in space.probes]
+        gpu = max(ask("gpu_share", probe, default=1.0) for probe in probes)
+        return gpu, max(ask("memory", probe, default=DEFAULT_MEMORY) for probe in probes)
+
+    def with_ids(self, ids: Mapping[str, str]) -> "Sweep":
+        layout = self.layout.model_copy(deep=True)
+        for study in (study for arm in layout.arms for study in arm.studies):
+            study.id = ids.get(study.id, study.id)
+        by_id: dict[str, Any] = {
+            name: {ids.get(id_, id_): value for id_, value in getattr(self, name).items()}
+            for name in ("spaces", "identities", "probes")
+        }
+        return replace(self, layout=layout, **by_id)
 
 
 def resolve(request: Request) -> Sweep:
@@ -76,17 +96,17 @@ def resolve(request: Request) -> Sweep:
     loaded = load_spec(request.spec, request.overrides, request.name)
     arms = list_arms(loaded.spec, loaded.places)
     baseline = baseline_name(loaded.spec, arms, loaded.places)
-    studies = list_studies(loaded, arms)
+    spaces = list_spaces(loaded, arms)
     if request.quick:
-        studies = scale_down(loaded, studies)
+        spaces = scale_down(loaded, spaces)
     data_dir = _data_dir(request, loaded)
     try:
-        return _fetch(request, loaded, studies, baseline, data_dir, request.sample)
+        return _fetch(request, loaded, spaces, baseline, data_dir, request.sample)
     except DataUnavailableError as error:
         if loaded.spec.offline != "sample":
             raise
         logger.warning("%s\nGoing on with the sample, as the spec says offline: sample.", error)
-        return _fetch(request, loaded, studies, baseline, None, sample=True)
+        return _fetch(request, loaded, spaces, baseline, None, sample=True)
 
 
 def _data_dir(request: Request, loaded: LoadedSpec) -> Path | None:
@@ -106,23 +126,32 @@ def _data_dir(request: Request, loaded: LoadedSpec) -> Path | None:
 def _fetch(
     request: Request,
     loaded: LoadedSpec,
-    studies: list[Study],
+    spaces: list[ConfigSpace],
     baseline: str,
     data_dir: Path | None,
     sample: bool,
 ) -> Sweep:
-    spec, code = studies[0].loaded.spec, source_files(loaded.trainable)  # its budget may be quick's
-    by_id, identities, probes = {}, {}, {}
+    loaded = spaces[0].loaded  # which --quick may have scaled down
+    spec, by_id, identities, probes = loaded.spec, {}, {}, {}
     arms: dict[str, ArmLayout] = {}
-    for study in studies:
-        with blaming(loaded, study.arm):
-            fetched = [loaded.trainable.fetch(probe, data_dir, sample) for probe in study.probes]
-            identity = _identity(study, fetched, code)
-        study_id = digest(identity)[:12]
-        by_id[study_id], identities[study_id], probes[study_id] = study, identity, fetched
-        arms.setdefault(study.arm.name, _arm_layout(study)).studies.append(
-            _study_layout(study_id, study)
+    for space in spaces:
+        with blaming(loaded, space.arm):
+            fetched = [loaded.trainable.fetch(probe, data_dir, sample) for probe in space.probes]
+            identity = Identity.of(space, fetched)
+        id_ = identity.key()
+        by_id[id_], identities[id_], probes[id_] = space, identity, fetched
+        study = Study(
+            id=id_,
+            part=space.part,
+            space=identity.search,
+            budget=space.budget,
+            settings=space.fixed(space.probes[0]),
+            written=space.arm.settings,
         )
+        arm = space.arm
+        settings = flatten(arm.settings) if space.part else study.settings
+        listed = ArmLayout(name=arm.name, ablated=arm.ablated, settings=settings, studies=[])
+        arms.setdefault(arm.name, listed).studies.append(study)
     name = spec.name + "-sample" * sample + "-quick" * request.quick
     folder = request.out.expanduser() / name
     layout = Layout(
@@ -136,43 +165,3 @@ def _fetch(
         ),
     )
     return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
-
-
-def _fixed(study: Study, config: Config) -> Config:
-    varying = [*study.space, *study.unused]
-    return {key: value for key, value in flatten(config).items() if not is_within(key, varying)}
-
-
-def _identity(study: Study, fetched: list[Config], code: dict[str, Path]) -> Config:
-    """Stored sweeps are found again by the hash of this, so its form must never change."""
-    spec, trainable = study.loaded.spec, study.loaded.trainable
-    # A lone file may be renamed, but within a package only the name tells two modules apart.
-    name = f"{trainable.module.partition('.')[2]}:{trainable.function}"
-    for path in (path for path in paths_in(fetched) if not path.exists()):
-        raise InputError(f"{path} does not exist")
-    identity = map_paths(_fixed(study, fetched[0]), lambda path: f"#{path_digest(path)}")
-    identity |= {f"(search) {key}": searched.written() for key, searched in study.space.items()}
-    identity |= {
-        "(files)": sorted({f"#{path_digest(path)}" for path in paths_in(fetched)}),
-        "(trainable)": [name, *sorted(map(digest, code.values()))],
-        "(seed)": spec.seed,
-        "(objective)": spec.objective.model_dump(),
-    }
-    return identity | ({"(sampler)": spec.sampler, "(pruner)": spec.pruner} if study.space else {})
-
-
-def _arm_layout(study: Study) -> ArmLayout:
-    arm = study.arm
-    settings = flatten(arm.settings) if study.part else _fixed(study, study.probes[0])
-    return ArmLayout(name=arm.name, ablated=arm.ablated, settings=settings, studies=[])
-
-
-def _study_layout(study_id: str, study: Study) -> StudyLayout:
-    return StudyLayout(
-        id=study_id,
-        part=study.part,
-        space={key: searched.written() for key, searched in study.space.items()},
-        budget=study.budget,
-        settings=_fixed(study, study.probes[0]),
-        written=study.arm.settings,
-    )

@@ -14,7 +14,7 @@ from optuna.trial import TrialState, create_trial
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.search.seeds import derive_seed
 from orchestrator.spec.model import Spec
-from orchestrator.spec.ranges import Range, Space, space_size
+from orchestrator.spec.ranges import Range, Ranges, space_size
 from trainables.keys import Config
 
 MIN_RANDOM_TRIALS = 4  # TPE's default of 10 would be nearly all of a usual budget
@@ -23,15 +23,15 @@ MIN_RANDOM_TRIALS = 4  # TPE's default of 10 would be nearly all of a usual budg
 BEST_TRIALS, SAMPLED_TRIALS, THINNING_INTERVAL = 25, 250, 50
 
 
-class Proposer:
+class Sampler:
     """A proposal depends on the trial's number and on the finished trials, and on nothing else.
     So a resumed sweep proposes what an uninterrupted one would have."""
 
-    def __init__(self, spec: Spec, space: Space) -> None:
+    def __init__(self, spec: Spec, ranges: Ranges) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.spec, self.space = spec, space
-        self.distributions = {key: _distribution(searched) for key, searched in space.items()}
-        self.startup = max(MIN_RANDOM_TRIALS, len(space) + 1)
+        self.spec, self.ranges = spec, ranges
+        self.distributions = {key: _distribution(searched) for key, searched in ranges.items()}
+        self.startup = max(MIN_RANDOM_TRIALS, len(ranges) + 1)
         self.grid: list[Config] = []
         self._new_study([])
 
@@ -50,7 +50,7 @@ class Proposer:
     def propose(self, number: int, trials: Sequence[TrialRecord]) -> Config:
         if self.spec.sampler == "grid":
             return self._values(self._grid_point(number))
-        finite = space_size(self.space) < float("inf")
+        finite = space_size(self.ranges) < float("inf")
         tried = {json.dumps(trial.params) for trial in trials} if finite else set()
         informed = sum(trial.finished for trial in trials) >= self.startup
         points = (self._random_point(number, attempt) for attempt in itertools.count())
@@ -65,7 +65,7 @@ class Proposer:
             key: samplers.RandomSampler(
                 derive_seed(self.spec.seed, "sampler", number, key, attempt)
             ).sample_independent(self.study, blank, key, self._stratum(key, number))
-            for key in self.space
+            for key in self.ranges
         }
 
     def _stratum(self, key: str, number: int) -> distributions.BaseDistribution:
@@ -84,7 +84,7 @@ class Proposer:
 
     def _grid_point(self, number: int) -> Config:
         if not self.grid:
-            axes = {key: _axis(searched) for key, searched in self.space.items()}
+            axes = {key: _axis(searched) for key, searched in self.ranges.items()}
             seed = derive_seed(self.spec.seed, "sampler")
             self.study.sampler = samplers.GridSampler(axes, seed=seed)
         while len(self.grid) <= number:
@@ -106,7 +106,7 @@ class Proposer:
         return asked.params
 
     def _frozen(self, trial: TrialRecord) -> optuna.trial.FrozenTrial:
-        point = {key: _coordinate(self.space[key], value) for key, value in trial.params.items()}
+        point = {key: _coordinate(self.ranges[key], value) for key, value in trial.params.items()}
         shared: dict[str, Any] = {"params": point, "distributions": self.distributions}
         if trial.state == "complete":
             return create_trial(value=trial.objective, **shared)
@@ -117,7 +117,7 @@ class Proposer:
     def _values(self, point: Config) -> Config:
         return {
             key: searched.values[point[key]] if searched.kind == "choice" else point[key]
-            for key, searched in self.space.items()
+            for key, searched in self.ranges.items()
         }
 
 

@@ -1,39 +1,44 @@
 """The jobs that trials share, such as the encoder pass. They run before any trial."""
 
 from collections import Counter, deque
+from typing import TYPE_CHECKING
 
-from orchestrator.errors import MAX_ATTEMPTS, SweepError
-from orchestrator.execution.messages import Step
+from orchestrator.errors import SweepError
+from trainables.contract import Job
 from trainables.digests import digest
-from trainables.keys import Config
+
+if TYPE_CHECKING:
+    from orchestrator.execution.messages import Reply
+
+MAX_ATTEMPTS = 3  # at one piece of work whose worker keeps dying, without a new checkpoint
 
 
-class Preparation:
-    def __init__(self, jobs: list[Config]) -> None:
-        self.jobs = list({digest(job): job for job in jobs}.values())
-        self.waiting = deque(range(len(self.jobs)))
+class SharedJobs:
+    def __init__(self, jobs: list[Job]) -> None:
+        self.all = list({digest(job): job for job in jobs}.values())
+        self.waiting = deque(range(len(self.all)))
         self.finished: set[int] = set()
         self.faults: Counter[int] = Counter()
         self.seconds = 0.0
 
     @property
     def is_done(self) -> bool:
-        return len(self.finished) == len(self.jobs)
+        return len(self.finished) == len(self.all)
 
     @property
     def fraction_done(self) -> float:
-        sizes = [size if isinstance(size := job.get("size"), int) else 1 for job in self.jobs]
+        sizes = [size if isinstance(size := job.get("size"), int) else 1 for job in self.all]
         return sum(sizes[index] for index in self.finished) / max(sum(sizes), 1)
 
     def take(self) -> int | None:
         return self.waiting.popleft() if self.waiting else None
 
-    def finish(self, index: int, step: Step) -> None:
-        if step.error:
-            log = step.log.decode(errors="replace")
+    def finish(self, index: int, reply: "Reply") -> None:
+        if reply.error:
+            log = reply.log.decode(errors="replace")
             raise SweepError(f"preparing the work that trials share failed.\n{log}")
         self.finished.add(index)
-        self.seconds += step.seconds
+        self.seconds += reply.seconds
 
     def lose(self, index: int, reason: str) -> None:
         self.faults[index] += 1

@@ -1,13 +1,16 @@
 """Where each study stands: pure functions of the layout and the ledger's trials."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.ledger.records import ArmLayout, Layout, StudyLayout, TrialRecord
+from orchestrator.ledger.records import ArmLayout, Layout, Study, TrialRecord
+from trainables.contract import Mode, Phase, State
 
 
-def best(trials: Iterable[TrialRecord], mode: str, state: str = "complete") -> TrialRecord | None:
+def best(
+    trials: Iterable[TrialRecord], mode: Mode, state: State = "complete"
+) -> TrialRecord | None:
     """A tie goes to the earlier trial, whichever finished first."""
     sign = -1 if mode == "max" else 1
     ranked = [trial for trial in trials if trial.state == state and trial.objective is not None]
@@ -15,11 +18,11 @@ def best(trials: Iterable[TrialRecord], mode: str, state: str = "complete") -> T
 
 
 @dataclass
-class Standing:
+class StudyState:
     arm: ArmLayout
-    study: StudyLayout
+    study: Study
     seeds: int
-    mode: str
+    mode: Mode
     trials: list[TrialRecord] = field(default_factory=list)
 
     @property
@@ -36,7 +39,7 @@ class Standing:
 
     @property
     def leader(self) -> TrialRecord | None:
-        """A pruned trial leads only if every trial that outlived it came to grief."""
+        """A pruned trial leads only if every trial that ran longer failed or diverged."""
         return best(self.search, self.mode) or best(self.search, self.mode, "pruned")
 
     @property
@@ -64,8 +67,9 @@ class Standing:
         hopeless = not self.searching and self.winner_id is None
         return self.study.budget + (0 if hopeless else self.seeds)
 
-    def next_missing(self, active: Iterable[int]) -> tuple[str, int] | None:
+    def next_missing(self, active: Iterable[int]) -> tuple[Phase, int] | None:
         """The phase and number of a trial that is neither finished nor active, and can start."""
+        phase: Phase
         if self.searching:
             phase, trials, wanted = "search", self.search, self.study.budget
         elif self.winner_id is not None:
@@ -75,23 +79,26 @@ class Standing:
         taken = {trial.number for trial in trials if trial.finished or trial.id in active}
         return next(((phase, number) for number in range(wanted) if number not in taken), None)
 
-    def weights_to_keep(self) -> set[int]:
-        """The best replicate's. An earlier winner keeps its best too, since it is the winner
-        again if the budget goes back."""
-        by_winner = defaultdict(list)
-        for trial in self.trials:
-            if trial.phase == "replicate":
-                by_winner[trial.winner].append(trial)
-        kept = [best(trials, self.mode) for trials in by_winner.values()]
-        return {trial.id for trial in [self.best_replicate, *kept] if trial}
+    def with_weights(self) -> dict[int, TrialRecord]:
+        """By winner, the replicate whose weights are kept: the best that it has ever had. So
+        there is one whenever `trials` or `seeds` go back to an earlier number."""
+        own = [trial for trial in self.trials if trial.phase == "replicate"]
+        found = (
+            best([t for t in own if t.winner == w], self.mode) for w in {t.winner for t in own}
+        )
+        return {trial.winner: trial for trial in found if trial}
 
 
-def standings(layout: Layout, trials: Sequence[TrialRecord]) -> dict[str, Standing]:
+def trials_done(studies: Collection[StudyState]) -> tuple[int, int]:
+    return sum(len(each.finished()) for each in studies), sum(each.planned() for each in studies)
+
+
+def study_states(layout: Layout, trials: Sequence[TrialRecord]) -> dict[str, StudyState]:
     """By study id."""
     by_study = defaultdict(list)
     for trial in trials:
         by_study[trial.study].append(trial)
     return {
-        study_id: Standing(arm, study, layout.seeds, layout.objective.mode, by_study[study_id])
+        study_id: StudyState(arm, study, layout.seeds, layout.objective.mode, by_study[study_id])
         for study_id, (arm, study) in layout.studies().items()
     }

@@ -15,7 +15,7 @@ from trainables.keys import Config, flatten, is_within, lineage, merge, nest
 
 
 @dataclass(frozen=True)
-class Layer:
+class SpecLayer:
     """In `document`, base and arms are nested, while ablate and search have dotted keys."""
 
     document: Config
@@ -32,7 +32,7 @@ def _section(document: Any, key: str) -> Config:
     return section if isinstance(section, dict) else {}
 
 
-def make_layer(document: Any, places: Places, folder: Path) -> Layer:
+def make_layer(document: Any, places: Places, folder: Path) -> SpecLayer:
     if not isinstance(document, dict) or not document:
         raise places.error("a spec is a mapping with keys such as base, ablate and search")
     shaped = {}
@@ -41,14 +41,14 @@ def make_layer(document: Any, places: Places, folder: Path) -> Layer:
             shaped[key] = _SHAPES.get(key, dict)(value) if isinstance(value, dict) else value
         except InputError as error:
             raise places.error(str(error), f"{key}.{error.key}") from None
-    return Layer(shaped, places, folder)
+    return SpecLayer(shaped, places, folder)
 
 
-def file_layers(file: Path) -> list[Layer]:
+def file_layers(file: Path) -> list[SpecLayer]:
     return with_ancestors(make_layer(*read_file(file), file.absolute().parent))
 
 
-def with_ancestors(layer: Layer) -> list[Layer]:
+def with_ancestors(layer: SpecLayer) -> list[SpecLayer]:
     layers = [layer]
     while (parent := layers[0].document.pop("extends", None)) is not None:
         places = layers[0].places
@@ -63,7 +63,7 @@ def with_ancestors(layer: Layer) -> list[Layer]:
     return layers
 
 
-def override_layer(override: str, folder: Path) -> Layer:
+def override_layer(override: str, folder: Path) -> SpecLayer:
     key, equals, text = override.partition("=")
     key, source = key.strip(), f"--set {override:.80}"
     if not equals or "" in key.split(".") or key.count(".") > limits.MAX_DEPTH:
@@ -75,7 +75,7 @@ def override_layer(override: str, folder: Path) -> Layer:
     return make_layer(value, places, folder)
 
 
-def stack(layers: Sequence[Layer], source: str) -> tuple[Config, Places]:
+def stack(layers: Sequence[SpecLayer], source: str) -> tuple[Config, Places]:
     document: Config = {}
     places = Places(source)
     for layer in layers:
@@ -95,11 +95,11 @@ def stack(layers: Sequence[Layer], source: str) -> tuple[Config, Places]:
     return {k: v for k, v in document.items() if v is not None or k == "baseline"}, places
 
 
-def _written_keys(layer: Layer) -> list[str]:
+def _written_keys(layer: SpecLayer) -> list[str]:
     return [key for written in layer.places.by_key for key in lineage(written)]
 
 
-def _yield_to(earlier: Config, later: Layer) -> None:
+def _yield_to(earlier: Config, later: SpecLayer) -> None:
     """A later layer may fix what an earlier one searched, and search what it fixed."""
     arms = _section(earlier, "arms").values()
     for search in (_section(holder, "search") for holder in [earlier, *arms]):
@@ -112,7 +112,7 @@ def _yield_to(earlier: Config, later: Layer) -> None:
             functools.reduce(_section, parents, _section(earlier, "base")).pop(last, None)
 
 
-def anchored(layer: Layer, path_keys: Sequence[str]) -> Layer:
+def anchored(layer: SpecLayer, path_keys: Sequence[str]) -> SpecLayer:
     """The layer with its relative paths made absolute, so that it can be read from elsewhere."""
 
     def anchor(value: Any, key: str) -> Any:

@@ -16,8 +16,8 @@ from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
 from trainables.errors import InputError
-from trainables.interface import MINBERT, Trainable
 from trainables.keys import flatten, nest
+from trainables.trainable import MINBERT, Trainable
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class LoadedSpec:
         }
         document = spec.model_dump(exclude_none=True) | {"base": stages | base}
         document |= spec.model_dump(include={"baseline"}, exclude_unset=True)
-        layer = layers.Layer(document, self.places, self.folder)
+        layer = layers.SpecLayer(document, self.places, self.folder)
         document = layers.anchored(layer, self.trainable.path_keys()).document
         yaml, text = YAML(typ="safe", pure=True), io.StringIO()
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -71,14 +71,14 @@ def load_spec(
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
 
 
-def _mapping_layer(source: Mapping[str, Any]) -> layers.Layer:
+def _mapping_layer(source: Mapping[str, Any]) -> layers.SpecLayer:
     # Through text, so that a mapping meets the same limits as a file.
     document, places = read_text(json.dumps(plain(dict(source), Places("spec"))), "spec")
     places.by_key.clear()
     return layers.make_layer(document, places, Path.cwd())
 
 
-def _find_trainable(stack: Sequence[layers.Layer]) -> Trainable:
+def _find_trainable(stack: Sequence[layers.SpecLayer]) -> Trainable:
     layer = next((each for each in reversed(stack) if "trainable" in each.document), stack[-1])
     try:
         return Trainable.find(str(layer.document.get("trainable") or MINBERT), layer.folder)
@@ -86,7 +86,7 @@ def _find_trainable(stack: Sequence[layers.Layer]) -> Trainable:
         raise layer.places.error(str(error), "trainable") from error
 
 
-def _inherited(stack: Sequence[layers.Layer]) -> frozenset[str]:
+def _inherited(stack: Sequence[layers.SpecLayer]) -> frozenset[str]:
     inherited: set[str] = set()
     fixed: set[str] = set()
     for layer in stack:
@@ -97,7 +97,7 @@ def _inherited(stack: Sequence[layers.Layer]) -> frozenset[str]:
     return frozenset(inherited)
 
 
-def _overridden(stack: Sequence[layers.Layer]) -> frozenset[str]:
+def _overridden(stack: Sequence[layers.SpecLayer]) -> frozenset[str]:
     return frozenset(key for layer in stack for key in flatten(layer.document))
 
 

@@ -6,8 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from orchestrator.spec import limits
 from orchestrator.spec.document import Places
+from trainables.contract import Mode
 from trainables.errors import suggest
-from trainables.interface import MINBERT
+from trainables.trainable import MINBERT
 
 DEFAULT_TRIALS = 12
 
@@ -21,7 +22,7 @@ class _Strict(BaseModel):
 class Objective(_Strict):
     metric: str = "overall"
     """Trials are judged by val/<metric>."""
-    mode: Literal["max", "min"] = "max"
+    mode: Mode = "max"
 
 
 class Resources(_Strict):

@@ -41,10 +41,10 @@ class Range:
         return [low + (high - low) / math.pi, low, high]
 
 
-Space = Mapping[str, Range]
+Ranges = Mapping[str, Range]
 
 
-def space_size(space: Space) -> float:
+def space_size(space: Ranges) -> float:
     return math.prod(searched.size for searched in space.values())
 
 

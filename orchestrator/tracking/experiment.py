@@ -14,7 +14,7 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.spec.arms import value_name
 from trainables.digests import digest
-from trainables.interface import metrics_of
+from trainables.updates import metrics_of
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
@@ -64,7 +64,7 @@ class Experiment:
         self.shown: dict[int, str] = {}  # the version of its trial that each run shows
         self.open: set[int] = set()
         self.deleted: set[int] = set()
-        self.sent: dict[int, int] = {}  # reports, in this process
+        self.sent: dict[int, int] = {}  # updates, in this process
         self.tagged: dict[int, dict[str, str]] = {}  # the tags of open runs, from this process
         self._list_runs()
 
@@ -180,13 +180,13 @@ class Experiment:
         self.tagged[trial.id] = tags
 
     def _metrics(self, trial: TrialRecord) -> list[Metric]:
-        reports = self.ledger.reports(trial.id)
+        updates = self.ledger.updates(trial.id)
         sent = self.sent.get(trial.id, 0)
-        self.sent[trial.id] = len(reports)
+        self.sent[trial.id] = len(updates)
         metrics = [
             Metric(_key(key), value, int(at * 1000), step)
-            for step, (at, report) in enumerate(reports[sent:], sent)
-            for key, value in metrics_of(report).items()
+            for step, (at, update) in enumerate(updates[sent:], sent)
+            for key, value in metrics_of(update).items()
         ]
         if trial.objective is not None and trial.ended:
             metrics.append(

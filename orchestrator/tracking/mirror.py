@@ -4,11 +4,9 @@ Each run's tags say which state of its trial it shows. So whatever is missing, a
 outage or the loss of the database, is found by one listing and filled in once.
 """
 
-import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -36,17 +34,16 @@ class Tracker:
         self._problem = ""
         self._progressed = 0.0
 
-    def start(self) -> None:
-        self._thread.start()
-
     def changed(self, trial: TrialRecord) -> None:
         with self._lock:
             self._stale.add(trial.id)
+        if not self._thread.ident:  # only now, as importing MLflow would slow Ray's start
+            self._thread.start()
 
     def close(self) -> None:
         """Write what is left, and mark the runs of unfinished trials as killed."""
         if not self._thread.ident:
-            self.start()
+            self._thread.start()
         self._progressed = time.monotonic()
         self._closing.set()
         while self._thread.is_alive():
@@ -108,12 +105,3 @@ class Tracker:
         return (
             self.experiment_id and f"{host}/#/experiments/{self.experiment_id}/runs?{TRAINING_VIEW}"
         )
-
-
-@contextlib.contextmanager
-def tracked(folder: Path, uri: str | None) -> Iterator[Tracker]:
-    tracker = Tracker(folder, uri)
-    try:
-        yield tracker
-    finally:
-        tracker.close()

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 import socket
@@ -11,18 +12,26 @@ import pandas as pd
 import psutil
 import pytest
 
-from orchestrator.cluster.launch import Site
 from orchestrator.environment import set_defaults
-from orchestrator.errors import Alarm, SweepError
-from orchestrator.execution.messages import Workshop
-from orchestrator.execution.storage import LocalStorage
-from orchestrator.execution.trial_run import Execution
+from orchestrator.errors import SweepError
+from orchestrator.execution.backend import SerialBackend
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.folder import WORK
 from orchestrator.planning.resolution import Request, resolve
-from orchestrator.search.driver import Driver
+from orchestrator.search.stopping import StopSignal
+from orchestrator.sweep import RunOptions, open_sweep, run_missing
 
 set_defaults()
+
+
+class StopAfter(StopSignal):
+    def __init__(self, steps):
+        super().__init__()
+        self.left = math.inf if steps is None else steps
+
+    def check(self):
+        self.left -= 1
+        if self.left < 0:
+            raise SweepError("killed", 137)
 
 
 class Project:
@@ -49,35 +58,12 @@ class Project:
             Request(self.spec_file, self.folder / "runs", overrides=overrides, **request)
         )
 
-    def drive(self, *overrides, steps=None, retry_failed=False, **request):
-        """Run the sweep's own driver and executions in this process, one trial at a time, and
-        without Ray, MLflow or reports. With `steps`, stop as abruptly as a kill would."""
-        from orchestrator import sweep as running
-
-        sweep = self.resolve(*overrides, **request)
-
-        def launch(sweep, ledger, *_):
-            storage, goal = LocalStorage(sweep.folder / WORK), sweep.loaded.spec.objective
-            loaded = sweep.loaded
-            shop = Workshop(
-                loaded.trainable, None, loaded.folder, storage, goal.metric, goal.mode, 1
-            )
-            driver, taken = Driver(sweep, ledger, shop, dict, lambda trial: None), 0
-            while work := driver.next_work():
-                execution, goes_on = Execution(work), True
-                while goes_on:
-                    step, taken = execution.step(), taken + 1
-                    if taken == steps:
-                        execution.close()
-                        raise SweepError("killed", 137)
-                    goes_on = driver.on_step(work, step)
-                execution.close()
-
-        with self.monkeypatch.context() as patch:
-            patch.setattr(running, "launch", launch)
-            patch.setattr(running, "_report", lambda *_: None)
-            patch.setattr(running.Tracker, "close", lambda _: None)
-            running.run(sweep, Site(retry_failed=retry_failed), Alarm(None))
+    def drive(self, *overrides, steps=None, retry_failed=False, accept_changes=False, **request):
+        """Run the sweep on the serial back end, without MLflow or reports. With `steps`, stop
+        after that many replies of a worker, before the driver has heard the last."""
+        options = RunOptions(None, retry_failed, accept_changes, StopAfter(steps))
+        with open_sweep(self.resolve(*overrides, **request), options) as (sweep, ledger):
+            run_missing(sweep, ledger, SerialBackend(), options.stop)
         return self.trials(sweep.folder)
 
     def start(self, *arguments, env=None):

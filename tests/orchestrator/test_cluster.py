@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from orchestrator.cluster.connection import without_api_server
+from orchestrator.cluster.ray_internals import without_api_server
 
 pytestmark = pytest.mark.slow
 

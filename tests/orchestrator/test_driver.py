@@ -144,7 +144,7 @@ def test_changed_code_is_refused_even_in_an_imported_file(project):
     project.write()
     project.drive("trainable=own.py:train")
     (project.folder / "part.py").write_text("X = 2")
-    with pytest.raises(InputError, match="the trainable's code has changed"):
+    with pytest.raises(InputError, match=r"part\.py has changed"):
         project.drive("trainable=own.py:train")
 
 
@@ -167,7 +167,7 @@ def test_hooks_check_fetch_and_prepare_once(project):
     (project.folder / "data.json").rename(project.folder / "moved.json")
     assert len(project.drive("base.data=moved.json")) == 6
     (project.folder / "data.json").write_text("[1]")
-    with pytest.raises(InputError, match="data differs"):
+    with pytest.raises(InputError, match=r"data\.json has changed"):
         project.drive()
     with pytest.raises(InputError, match=r"^--set ablate.scale=\[-1\]: scale must not"):
         project.drive("ablate.scale=[-1]")
@@ -236,7 +236,7 @@ def test_a_second_driver_and_a_foreign_folder_are_refused(project):
 def test_a_newer_format_is_refused(project):
     project.write()
     project.drive()
-    sqlite3.connect(project.sweep_folder / "ledger.db").execute("PRAGMA user_version = 2")
+    sqlite3.connect(project.sweep_folder / "ledger.db").execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer"):
         orchestrator.load(project.sweep_folder)
 

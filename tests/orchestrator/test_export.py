@@ -16,6 +16,8 @@ from orchestrator.export import UNFINISHED, export_sweep
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import weights_folder
 from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.changes import Continuation
+from orchestrator.planning.recording import record_spec
 from orchestrator.planning.resolution import Request, resolve
 from trainables.data.sources import SAMPLE
 from trainables.errors import InputError
@@ -66,8 +68,8 @@ def stored(tmp_path, tiny_bert):
         spec["objective"] = {"metric": "overall", "mode": mode}
         sweep = resolve(Request(spec, tmp_path / "runs", sample=True))
         sweep.folder.mkdir(parents=True)
-        with Ledger(sweep.folder, create=True) as ledger:
-            ledger.set_facts(id="1", layout=sweep.layout.model_dump(), identities=sweep.identities)
+        with Ledger(sweep.folder, write=True) as ledger:
+            record_spec(Continuation(sweep, []), ledger)
             for study, (arm, _) in sweep.layout.studies().items():
                 for number, score in enumerate(val[arm.name]):
                     record = TrialRecord(study, "replicate", number, number, {}, state="complete")
@@ -131,6 +133,14 @@ def test_a_base_model_that_changed_is_refused_until_the_original_is_named(
         export_sweep(folder, tmp_path / "model")
     export_sweep(folder, tmp_path / "model", base_model=original)
     assert list(Model.load(tmp_path / "model").tasks) == ["sst"]
+
+
+def test_the_best_weights_are_exported_after_the_seeds_are_lowered(stored, tmp_path):
+    folder = stored({"cls": [0.2, 0.7]})
+    shutil.rmtree(weights_folder(folder, 1))  # as a sweep keeps only the best
+    with Ledger(folder, write=True) as ledger:
+        ledger.set_facts(layout=ledger.fact("layout") | {"seeds": 1})
+    assert [trial.id for trial in export_sweep(folder, tmp_path / "model")] == [2]
 
 
 def test_missing_weights_are_named(stored, tmp_path):

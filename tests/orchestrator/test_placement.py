@@ -22,5 +22,8 @@ GIB = 2**30
     ],
 )
 def test_the_cluster_is_divided_among_the_trials(spec, nodes, wish, trials, share, at_once):
-    assert choose_share(Spec.model_validate({"name": "s"} | spec), nodes, wish, trials) == share
+    assert (
+        choose_share(Spec.model_validate({"name": "s"} | spec), nodes, wish, 3 * GIB, trials)
+        == share
+    )
     assert slots(share, nodes) == at_once

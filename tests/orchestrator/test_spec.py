@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.spec.arms import baseline_name, list_arms
+from orchestrator.spec.config_spaces import list_spaces, scale_down
 from orchestrator.spec.document import read_file, read_text
 from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.schema import spec_schema
 from orchestrator.spec.shipped import shipped_specs
-from orchestrator.spec.studies import list_studies, scale_down
 from trainables.errors import InputError
 from trainables.keys import flatten, merge, nest
 
@@ -30,7 +30,7 @@ def studies(tmp_path, monkeypatch):
         loaded = load_spec(Path("s.yaml"), overrides)
         arms = list_arms(loaded.spec, loaded.places)
         baseline_name(loaded.spec, arms, loaded.places)
-        return {study.arm.name: study for study in list_studies(loaded, arms)}
+        return {study.arm.name: study for study in list_spaces(loaded, arms)}
 
     return read
 
@@ -141,7 +141,7 @@ arms:
   removed: {frozen: null, finetune: {}}
 """
     )
-    assert {name: list(study.space) for name, study in arms.items()} == {
+    assert {name: list(study.ranges) for name, study in arms.items()} == {
         "without": ["frozen.lr"],
         "with": ["contrastive.temperature", "frozen.lr"],
         "fixed": [],
@@ -149,15 +149,17 @@ arms:
         "removed": [],
     }
     assert "contrastive" not in arms["without"].config({"frozen.lr": 0.1})
-    assert arms["own"].space["frozen.lr"].values == [1, 2]
+    assert arms["own"].ranges["frozen.lr"].values == [1, 2]
     assert [study.budget for study in arms.values()] == [12, 12, 0, 2, 0]
 
 
 def test_an_override_replaces_a_range_or_fixes_it(studies):
     text = BASE + "search: {dropout: {uniform: [0, 0.5]}}"
-    assert studies(text, "search.dropout={choice: [0.1]}")["base"].space["dropout"].kind == "choice"
+    assert (
+        studies(text, "search.dropout={choice: [0.1]}")["base"].ranges["dropout"].kind == "choice"
+    )
     fixed = studies(text, "base.dropout=0.25")["base"]
-    assert (fixed.space, fixed.config({})["dropout"]) == ({}, 0.25)
+    assert (fixed.ranges, fixed.config({})["dropout"]) == ({}, 0.25)
 
 
 def test_null_removes_what_it_names(studies):
@@ -206,6 +208,19 @@ def test_shipped_specs_fit_the_schema_and_survive_being_resolved(studies, name):
     arms = studies(f"extends: {name}")
     again = studies(next(iter(arms.values())).loaded.as_yaml())
     assert {n: s.probes for n, s in again.items()} == {n: s.probes for n, s in arms.items()}
+
+
+@pytest.mark.parametrize("name", shipped_specs())
+def test_the_spec_that_quick_stores_gives_what_it_ran(studies, name):
+    whole = list(studies(f"extends: {name}").values())
+    quick = {space.arm.name: space for space in scale_down(whole[0].loaded, whole)}
+    again = studies(next(iter(quick.values())).loaded.as_yaml())
+    for arm, space in quick.items():
+        assert again[arm].fixed(again[arm].probes[0]) == space.fixed(space.probes[0])
+        assert (again[arm].budget, again[arm].loaded.spec.seeds) == (
+            space.budget,
+            space.loaded.spec.seeds,
+        )
 
 
 @pytest.mark.parametrize("document", [{"trails": 3}, {"base": {"pooling": "maen"}}])
@@ -266,7 +281,7 @@ def test_any_document_is_accepted_or_refused_with_a_message(document, as_overrid
     overrides = [f"{key}={json.dumps(value)}" for key, value in document.items()]
     try:
         loaded = load_spec(valid, overrides) if as_override else load_spec(valid | document)
-        assert list_studies(loaded, list_arms(loaded.spec, loaded.places))
+        assert list_spaces(loaded, list_arms(loaded.spec, loaded.places))
     except InputError as error:
         assert str(error).startswith(("spec", "--set"))
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from orchestrator.cli import starter
-from orchestrator.cli.starter import starter_spec
 from trainables.data.sources import SAMPLE
 from trainables.errors import InputError
 from trainables.minbert import train_check
+from trainables.minbert.config import starter
+from trainables.minbert.config.starter import starter_spec
 
 ROWS = [[at, f"this is message number {at}", "ab"[at % 2]] for at in range(40)]
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.search.pruning import chosen_report, is_outranked, rung_reached
+from orchestrator.search.pruning import chosen_update, is_outranked, rung_reached
 from orchestrator.spec.model import Objective
 
 GOAL = Objective()
@@ -32,14 +32,14 @@ def test_reports_without_progress_are_ranked_at_powers_of_two():
 
 def test_the_result_is_chosen_on_val_unless_one_is_final():
     reports = [{"val/overall": v, "heldout/overall": 1 - v} for v in (0.2, 0.7, 0.4)]
-    assert chosen_report(reports, GOAL) is reports[1]
-    assert chosen_report(reports, Objective(mode="min")) is reports[0]
-    assert chosen_report([*reports, reports[2] | {"final": True}], GOAL)["val/overall"] == 0.4
+    assert chosen_update(reports, GOAL) is reports[1]
+    assert chosen_update(reports, Objective(mode="min")) is reports[0]
+    assert chosen_update([*reports, reports[2] | {"final": True}], GOAL)["val/overall"] == 0.4
 
 
 def test_a_pruned_trial_is_not_credited_with_an_earlier_stage():
     reports = [report(1, "frozen") | {"val/overall": 0.9}, report(0.125)]
-    assert chosen_report(reports, GOAL, pruned=True) is reports[1]
+    assert chosen_update(reports, GOAL, pruned=True) is reports[1]
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=12), st.sampled_from(["max", "min"]))

@@ -1,0 +1,230 @@
+"""The configs that each arm can take: its settings, checked by the trainable, and the keys that
+are worth searching.
+
+An arm has one space, unless the trainable splits it into parts that are tuned apart. Each space
+is explored by one study.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.spec import limits
+from orchestrator.spec.arms import Arm
+from orchestrator.spec.load import LoadedSpec
+from orchestrator.spec.model import DEFAULT_TRIALS, Spec
+from orchestrator.spec.ranges import Ranges, space_size
+from trainables.contract import CheckedConfig, WrittenConfig
+from trainables.errors import InputError, suggest
+from trainables.keys import Config, flatten, is_within, lineage, merge, nest, without_nulls
+
+QUICK_BUDGET = {"trials": 3, "seeds": 3}
+
+
+@dataclass(frozen=True)
+class ConfigSpace:
+    loaded: LoadedSpec
+    arm: Arm
+    part: str
+    ranges: Ranges
+    probes: list[CheckedConfig]  # checked configs that stand for the whole space
+    unused: dict[str, str]  # keys that have no effect anywhere in the space, and why
+
+    def config(self, params: Config) -> CheckedConfig:
+        return _checked_parts(self.loaded, self.arm, params)[self.part]
+
+    def fixed(self, config: Config) -> Config:
+        """By dotted key, the settings that are not searched and have an effect."""
+        others = [*self.ranges, *self.unused]
+        return {key: value for key, value in flatten(config).items() if not is_within(key, others)}
+
+    @property
+    def budget(self) -> int:
+        """Search trials share a seed, so a small space is not visited twice."""
+        spec = self.loaded.spec
+        trials = spec.trials or (math.inf if spec.sampler == "grid" else DEFAULT_TRIALS)
+        return int(min(trials, space_size(self.ranges))) if self.ranges else 0
+
+
+@contextlib.contextmanager
+def blaming(loaded: LoadedSpec, arm: Arm) -> Iterator[None]:
+    """Put a hook's complaint at the line of the spec that caused it."""
+    try:
+        yield
+    except ValueError as error:
+        key = getattr(error, "key", None)
+        placed = loaded.places.error(str(error), *(arm.spellings(key) if key else []))
+        raise (type(error)(str(placed)) if isinstance(error, InputError) else placed) from error
+
+
+def list_spaces(loaded: LoadedSpec, arms: list[Arm]) -> list[ConfigSpace]:
+    spaces = []
+    for arm in arms:
+        with blaming(loaded, arm):
+            spaces += _arm_spaces(loaded, arm)
+    _refuse_idle_settings(loaded, spaces)
+    _check_objective(loaded, spaces)
+    _check_budget(loaded, spaces)
+    return spaces
+
+
+def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpace]:
+    """The same arms for --quick. What arms differ in, and what --set gave, is kept."""
+    budget = {
+        key: min(getattr(loaded.spec, key) or most, most)
+        for key, most in QUICK_BUDGET.items()
+        if key not in loaded.overridden
+    }
+    loaded = replace(loaded, spec=loaded.spec.model_copy(update=budget))
+    by_arm = {space.arm.name: space for space in spaces}
+    kept = {key.removeprefix("base.") for key in loaded.overridden}
+    kept |= {key for s in spaces for key in [*flatten(s.arm.overrides), *s.arm.search]}
+    kept -= {key for key in kept if any(other.startswith(f"{key}.") for other in kept)}
+    checked = {name: _checked(loaded, s.arm, _points(s.ranges)[0]) for name, s in by_arm.items()}
+    wishes = [
+        flatten(loaded.trainable.ask("quick", config, default={})) for config in checked.values()
+    ]
+    smaller = {key: value for key, value in _agreed(wishes).items() if key not in kept}
+    scaled, added = [], {}
+    for name, space in by_arm.items():
+        stages = {""} | {key for key, value in checked[name].items() if isinstance(value, dict)}
+        own = {key: value for key, value in smaller.items() if key.rpartition(".")[0] in stages}
+        parts = _arm_spaces(loaded, replace(space.arm, settings=merge(space.arm.settings, own)))
+        added[name] = {key: value for key, value in own.items() if not _why_unused(key, parts)}
+        scaled += parts
+    loaded = replace(loaded, spec=_with_settings(loaded.spec, scaled, added))
+    return [replace(space, loaded=loaded) for space in scaled]
+
+
+def _with_settings(spec: Spec, spaces: list[ConfigSpace], added: dict[str, Config]) -> Spec:
+    """A spec that says what ran. Where arms got different settings, it has to list them."""
+    first, *others = added.values()
+    common = {key: value for key, value in first.items() if all(key in own for own in others)}
+    changes: dict[str, Any] = {"base": merge(spec.base, common)}
+    if any(own != common for own in added.values()):
+        arms = {s.arm.name: spec.arms.get(s.arm.name, s.arm.overrides) for s in spaces}
+        own = {name: {k: v for k, v in added[name].items() if k not in common} for name in arms}
+        arms = {name: merge(nest(entry), own[name]) for name, entry in arms.items()}
+        stated = flatten(changes["base"])
+        base = {k: v for k, v in stated.items() if any(_keeps(space, k, v) for space in spaces)}
+        changes = {"base": nest(base), "arms": arms, "ablate": {}, "design": "grid"}
+    return spec.model_copy(update=changes)
+
+
+def _agreed(wishes: list[Config]) -> Config:
+    """One scale for all arms, or they would differ in more than before: the least of each number,
+    and anything else only if every arm asks for it."""
+    agreed = {}
+    for key in dict.fromkeys(key for wish in wishes for key in wish):
+        values = [wish[key] for wish in wishes if key in wish]
+        if all(isinstance(value, int | float) for value in values):
+            agreed[key] = min(values)
+        elif values == [values[0]] * len(wishes):
+            agreed[key] = values[0]
+    return agreed
+
+
+def _checked(loaded: LoadedSpec, arm: Arm, params: Config) -> CheckedConfig:
+    return loaded.trainable.check(WrittenConfig(merge(arm.settings, params)), loaded.folder)
+
+
+def _points(ranges: Ranges) -> list[Config]:
+    """One point of the space, then each other probe of each key in turn."""
+    first = {key: searched.probes()[0] for key, searched in ranges.items()}
+    return [first] + [first | {key: value} for key in ranges for value in ranges[key].probes()[1:]]
+
+
+def _checked_parts(loaded: LoadedSpec, arm: Arm, params: Config) -> dict[str, CheckedConfig]:
+    return loaded.trainable.parts(_checked(loaded, arm, params))
+
+
+def _arm_spaces(loaded: LoadedSpec, arm: Arm) -> list[ConfigSpace]:
+    ranges = _without_absent_stages(loaded, arm)
+    probed = [_checked_parts(loaded, arm, point) for point in _points(ranges)]
+    if any(parts.keys() != probed[0].keys() for parts in probed):
+        raise InputError("a searched key changes which models are trained. Ablate it instead.")
+    spaces = []
+    for part in probed[0]:
+        reasons = [loaded.trainable.unused(parts[part]) for parts in probed]
+        unused = {k: why for k, why in reasons[0].items() if all(is_within(k, r) for r in reasons)}
+        own = {key: ranges[key] for key in ranges if not is_within(key, unused)}
+        probes = [_checked_parts(loaded, arm, point)[part] for point in _points(own)]
+        spaces.append(ConfigSpace(loaded, arm, part, own, probes, unused))
+    return spaces
+
+
+def _without_absent_stages(loaded: LoadedSpec, arm: Arm) -> Ranges:
+    """A searched key never creates a stage."""
+    present = {key for leaf in flatten(without_nulls(arm.settings)) for key in lineage(leaf)}
+    safe = {k: r for k, r in arm.search.items() if "." not in k or lineage(k)[-1] in present}
+    if len(safe) == len(arm.search) or not loaded.trainable.hook("unused"):
+        return arm.search
+    absent = loaded.trainable.unused(_checked(loaded, arm, _points(safe)[0]))
+    return {k: r for k, r in arm.search.items() if k in safe or lineage(k)[-1] not in absent}
+
+
+def _why_unused(key: str, spaces: list[ConfigSpace]) -> str | None:
+    """The reason, if the key has an effect in none of the spaces."""
+    reasons = [next((s.unused[k] for k in lineage(key) if k in s.unused), None) for s in spaces]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def _refuse_idle_settings(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
+    spec = loaded.spec
+
+    def refuse(section: str, key: str, why: str | None) -> None:
+        if why:
+            message = f'"{key}" has no effect on any arm: {why.rstrip(".")}.'
+            message += f" Remove it, or add --set {section}.{key}=null."
+            raise loaded.places.error(message, f"{section}.{key}")
+
+    def check_search(section: str, written: Config, among: list[ConfigSpace]) -> None:
+        for key in without_nulls(written):
+            if not any(key in space.ranges for space in among):
+                fixed = "it is fixed, or its stage removed, in each of them"
+                refuse(section, key, _why_unused(key, among) or fixed)
+
+    for key, value in flatten(without_nulls(spec.base)).items():
+        if key not in loaded.inherited:
+            keeping = [space for space in spaces if _keeps(space, key, value)]
+            refuse("base", key, _why_unused(key, keeping) if keeping else "every arm overrides it")
+    for key, values in spec.ablate.items():
+        if None not in values:
+            refuse("ablate", key, _why_unused(key, [s for s in spaces if s.arm.ablated]))
+    check_search("search", spec.search, spaces)
+    for name, entry in spec.arms.items():
+        own = [space for space in spaces if space.arm.name == name]
+        check_search(f"arms.{name}.search", entry.get("search", {}), own)
+        for key in flatten(without_nulls(own[0].arm.overrides)):
+            refuse(f"arms.{name}", key, _why_unused(key, own))
+
+
+def _keeps(space: ConfigSpace, key: str, value: Any) -> bool:
+    return value == {} or (
+        key not in space.ranges and flatten(space.arm.settings).get(key, ...) == value
+    )
+
+
+def _check_objective(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
+    metric = loaded.spec.objective.metric
+    for space in spaces:
+        known = loaded.trainable.ask("metrics", space.probes[0])
+        if known and metric not in known:
+            message = (
+                f'the arm "{space.arm.name}" has no score "{metric}". {suggest(metric, known)}'
+            )
+            raise loaded.places.error(message, "objective.metric")
+
+
+def _check_budget(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
+    spec, places = loaded.spec, loaded.places
+    for space in spaces if spec.sampler == "grid" else []:
+        for key in (key for key in space.ranges if space.ranges[key].size == math.inf):
+            message = f'a grid needs a choice or int range, and "{key}" has neither'
+            raise places.error(message, *space.arm.spellings(key))
+    total = sum(space.budget + spec.seeds for space in spaces)
+    if total > limits.MAX_TRIALS:
+        message = f"this makes {total:,} trials, and the limit is {limits.MAX_TRIALS:,}"
+        raise places.error(message, "trials", "seeds")

@@ -1,0 +1,31 @@
+"""If one of these fails, a release of Ray has moved a name that cluster/ray_internals.py uses."""
+
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+import orchestrator
+
+
+@pytest.mark.parametrize(
+    ("place", "words"),
+    [
+        ("ray._private.node:Node.start_head_processes", "self.start_api_server("),
+        ("ray._private.services", "ray_constants.ENABLE_RAY_CLUSTER"),
+        ("ray._private.utils:get_num_cpus", "def get_num_cpus("),
+        ("ray._private.state:state.get_cluster_config", "def get_cluster_config("),
+        ("ray.tune.experiment:Trial", "self.temporary_state.ray_actor ="),
+    ],
+)
+def test_ray_still_has_the_private_names_that_we_use(place, words):
+    source = inspect.getsource(pkgutil.resolve_name(place))
+    assert words in source, f"{place} has changed: mend orchestrator/cluster/ray_internals.py"
+
+
+def test_no_other_module_uses_a_private_name_of_ray():
+    files = Path(orchestrator.__file__).parent.rglob("*.py")
+    users = [f.name for f in files if re.search(r"\bray\._|temporary_state", f.read_text())]
+    assert users == ["ray_internals.py"]
