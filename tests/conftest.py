@@ -22,6 +22,15 @@ def private_cache(tmp_path_factory):
     os.environ["ORCHESTRATE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture
+def serial(monkeypatch):
+    """`run_sweep` and `orchestrate sweep` run their trials in this process, in place of on Ray."""
+    from orchestrator.cluster.launch import RayBackend
+    from orchestrator.execution.backend import SerialBackend
+
+    monkeypatch.setattr(RayBackend, "start", lambda _, *sweep: SerialBackend().start(*sweep))
+
+
 @pytest.fixture(scope="session")
 def tiny_bert():
     return "google/bert_uncased_L-2_H-128_A-2"

@@ -1,27 +1,22 @@
-"""The tutorial's commands, in order, on a toy file and with a toy budget."""
+"""The tutorial's commands, in order, on a toy file and with a toy budget.
+
+They run in this process. test_installation.py runs the same commands from a shell, on Ray.
+"""
 
 import csv
-import os
 import re
-import subprocess
-import sys
+import shlex
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
+from orchestrator.cli import app
 from orchestrator.ledger.database import Ledger
 
 TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
 TOPICS = {"billing": "I was charged a fee of {} dollars.", "delivery": "Parcel {} has not arrived."}
-AT_TOY_SIZE = """
-orchestrate() {
-    case $1 in plan | sweep)
-        set -- "$@" --set base.model="$MODEL" --set trials=2 --set seeds=2 ;;
-    esac
-    "$PYTHON" -m orchestrator "$@"
-}
-"""
 
 
 def blocks(language):
@@ -34,12 +29,20 @@ def write_tickets(path, numbers):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_a_csv_to_the_predictions_of_a_trial(tmp_path, tiny_bert):
+def test_the_tutorial_leads_from_a_csv_to_the_predictions_of_a_trial(
+    tmp_path, tiny_bert, monkeypatch, capsys, serial
+):
+    monkeypatch.chdir(tmp_path)
     write_tickets(tmp_path / "tickets-train.csv", range(30))
     write_tickets(tmp_path / "tickets-test.csv", range(30, 35))
-    environment = os.environ | {"MODEL": tiny_bert, "PYTHON": sys.executable}
-    script = AT_TOY_SIZE + "".join(blocks("sh"))
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
+    toy_size = [f"--set={each}" for each in (f"base.model={tiny_bert}", "trials=2", "seeds=2")]
+    for program, *words in map(shlex.split, "".join(blocks("sh")).splitlines()):
+        if program == "cat":
+            assert Path(*words).is_file()
+            continue
+        words += toy_size if words[0] in ("plan", "sweep") else []
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert (program, result.exit_code) == ("orchestrate", 0), result.output
 
     yaml = YAML(typ="safe", pure=True)
     assert yaml.load(tmp_path / "tickets.yaml") == yaml.load(blocks("yaml")[0])
@@ -56,5 +59,5 @@ def test_the_tutorial_leads_from_a_csv_to_the_predictions_of_a_trial(tmp_path, t
     by_text = {row["text"]: row["prediction"] for row in rows}
     assert [by_text[text] for text in examples["texts"][0]] == stored
 
-    printed = subprocess.check_output([sys.executable, "-c", *blocks("python")], cwd=tmp_path)
-    assert printed.decode().split()[-1] in TOPICS
+    exec(*blocks("python"), {})
+    assert capsys.readouterr().out.split()[-1] in TOPICS

@@ -21,8 +21,10 @@ def flags(*overrides):
     return [word for override in overrides for word in ("--set", override)]
 
 
-def test_the_same_seed_gives_the_same_table_even_if_the_sweep_is_killed(project, tiny_bert):
-    toy_size = flags(
+def test_the_same_seed_gives_the_same_table_even_if_the_sweep_is_killed(
+    project, tiny_bert, serial, caplog
+):
+    overrides = [
         f"base.model={tiny_bert}",
         "base.max_train_rows=96",
         "base.frozen.epochs=2",
@@ -32,14 +34,15 @@ def test_the_same_seed_gives_the_same_table_even_if_the_sweep_is_killed(project,
         "seeds=2",
         "max_concurrent=1",
         "resources.cpu=1",
-    )
+    ]
     # No data folder, and a data host that refuses: the spec falls back on the sample.
-    _, err = project.run("sweep", POOLING, "--out", "first", *toy_size)
+    orchestrator.run_sweep(POOLING, out=project.folder / "first", overrides=overrides)
     first, second = (project.folder / out / "pooling-sample" for out in ("first", "second"))
-    assert "model-written sample" in err
+    assert "model-written sample" in caplog.text
     assert "model-written sample" in (first / "report.md").read_text()[:600]
 
-    again = ["sweep", POOLING, "--sample", "--out", "second", *toy_size]
+    # That ran in this process, and this runs on Ray.
+    again = ["sweep", POOLING, "--sample", "--out", "second", *flags(*overrides)]
     env = {
         "ORCHESTRATE_CACHE_DIR": str(project.folder / "cold"),
         "ORCHESTRATE_CHECKPOINT_SECONDS": "0",
@@ -93,7 +96,7 @@ def runs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", shipped_specs())
-def test_every_shipped_spec_runs(name, cluster, tiny_bert, runs):
+def test_every_shipped_spec_runs(name, serial, tiny_bert, runs):
     overrides = [f"base.model={tiny_bert}", "base.max_train_rows=24", "base.max_eval_rows=16"]
     overrides += [
         "base.max_length=32",
@@ -104,9 +107,7 @@ def test_every_shipped_spec_runs(name, cluster, tiny_bert, runs):
     ]
     if "frozen_layers" in shipped_specs()[name].read_text():
         overrides.append("base.finetune.frozen_layers=1")  # BERT-tiny has two
-    tables = orchestrator.run_sweep(
-        name, out=runs, sample=True, quick=True, overrides=overrides, address=cluster
-    )
+    tables = orchestrator.run_sweep(name, out=runs, sample=True, quick=True, overrides=overrides)
     assert set(tables.trials.state) == {"complete"}
     assert tables.ablation["mean"].notna().all()
     report = runs / f"{Path(name).stem}-sample-quick" / "report.md"

@@ -20,7 +20,7 @@ TOLERANCE = 2e-4
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, serial):
     """The user's folder, at another path than the one where it was written."""
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path / "project", filter="data")
@@ -147,9 +147,11 @@ def test_a_finished_sweep_resumes_with_nothing_to_do():
 
 
 @pytest.mark.slow
-def test_a_users_trainable_continues_from_its_checkpoint():
+def test_a_users_trainable_continues_from_its_checkpoint(capsys):
     resume("interrupted")
-    assert "continuing after epoch 3" in orchestrate("log", "runs/interrupted", 6)
+    assert "continuing after epoch 3" in capsys.readouterr().out + orchestrate(
+        "log", "runs/interrupted", 6
+    )
 
 
 @pytest.mark.slow
