@@ -23,19 +23,26 @@ class Cache:
 
     def __init__(self, root: Path | None = None) -> None:
         self.root = root or cache_home() / "shared"
+        self.pins: Path | None = None  # a folder in which to list the entries that are in use
+        self.has_grown = False
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
         """The entry's folder. If it is missing, one process fills an empty folder by
         `build(folder)` while the others wait."""
         folder = self._folder(kind, key)
+        if self.pins:
+            (self.pins / folder.name).touch()
         if not is_whole(folder):
             self.root.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not is_whole(folder):
                     draft = empty_folder(folder.with_suffix(".draft"))
                     build(draft)
+                    if folder.is_file():
+                        folder.unlink()
                     seal(draft, folder)
-        folder.touch()  # the least recently used entries are the first to go
+                    self.has_grown = True
+        os.utime(folder)  # the least recently used entries are the first to go
         return folder
 
     def has(self, kind: str, key: object) -> bool:

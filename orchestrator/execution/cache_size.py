@@ -1,12 +1,15 @@
 """The size of the cache of shared work. Whatever is removed from it can be computed again."""
 
 import contextlib
+import math
 import os
 import shutil
-import time
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from trainables.cache import Cache
@@ -14,11 +17,11 @@ from trainables.errors import InputError
 from trainables.folders import file_sizes
 
 DEFAULT_LIMIT_GB = 20.0
-IN_USE_SECONDS = 3_600  # an entry read this recently may belong to another running sweep
+PINS = "pins"  # holds a folder for each running trial, named for its process
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     folder: Path
     size: int
     used: float
@@ -36,30 +39,48 @@ def size_limit() -> float:
         raise InputError(f'ORCHESTRATE_CACHE_GB should be a number, not "{written}".') from None
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     """The least recently used first. Drafts that a crash left behind are among them."""
     found = []
     for folder in Cache().root.glob("*-*/"):
         with contextlib.suppress(FileNotFoundError):  # a draft that has just been sealed
-            found.append(Entry(folder, sum(file_sizes(folder).values()), folder.stat().st_mtime))
+            size = sum(file_sizes(folder).values())
+            found.append(CacheEntry(folder, size, folder.stat().st_mtime))
     return sorted(found, key=lambda entry: entry.used)
 
 
-def remove(entry: Entry) -> int:
-    """The bytes freed: none while another process is writing the entry."""
+def remove(entry: CacheEntry) -> int:
+    """The bytes freed: none while another process is writing the entry, or a trial uses it."""
     try:
         with FileLock(entry.folder.with_suffix(".lock"), timeout=0):
+            for pin in entry.folder.parent.glob(f"{PINS}/*/{entry.folder.name}"):
+                if psutil.pid_exists(int(pin.parent.name.partition(".")[0])):
+                    return 0
+                shutil.rmtree(pin.parent, ignore_errors=True)  # left by a crash
             shutil.rmtree(entry.folder, ignore_errors=True)
     except Timeout:
         return 0
     return entry.size
 
 
-def trim(spare_since: float) -> None:
+def trim(spare_since: float = math.inf) -> None:
     """Remove the oldest entries until the cache is within its limit."""
-    spare_since = min(spare_since, time.time() - IN_USE_SECONDS)
     stored = entries()
     excess = sum(entry.size for entry in stored) - size_limit()
     for entry in stored:
         if excess > 0 and entry.used < spare_since:
             excess -= remove(entry)
+
+
+@contextlib.contextmanager
+def bounded(cache: Cache) -> Iterator[None]:
+    """Around a trial: nothing that it uses is removed, and afterwards it makes room for what it
+    has added."""
+    (cache.root / PINS).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{os.getpid()}.", dir=cache.root / PINS) as pins:
+        cache.pins = Path(pins)
+        try:
+            yield
+        finally:
+            if cache.has_grown:
+                trim()

@@ -4,12 +4,12 @@ trainables/contract.py describes each function here. Everything heavy is importe
 a spec is checked without torch or pandas.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainables.contract import CheckedConfig, CostEstimate, FetchedConfig, WrittenConfig
-from trainables.minbert.config import checking, identity, relevance
+from trainables.minbert.config import checking, identity, relevance, settings
 from trainables.minbert.config.checking import settings_schema as settings_schema
 from trainables.trial import Trial
 
@@ -73,6 +73,10 @@ def train_prepare(job: "ShardJob", trial: Trial) -> None:
     from trainables.minbert.features import encoder_pass
 
     encoder_pass.run_job(job, trial)
+
+
+def train_shared_stages(config: FetchedConfig) -> Mapping[str, object]:
+    return identity.shared_stages(settings.parse(config))
 
 
 def train_plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:

@@ -113,10 +113,20 @@ def test_an_early_stage_is_trained_once_with_unchanged_updates(lab, stepped, cha
     config |= dict.fromkeys(["contrastive", "frozen", "finetune"], STEPS)
     lab.run(config, phase="search")
     stepped.clear()
+    before, after = (minbert.train_shared_stages(lab.fetch(config, c)) for c in ({}, change))
+    assert {name for name in before if before[name] != after[name]} == retrained - {"finetune"}
     shared = lab.run(config, change)
     assert set(stepped) == retrained
     alone = lab.run(config, change, shared=lab.new_cache())
     assert (alone.updates, alone.predictions) == (shared.updates, shared.predictions)
+
+
+def test_an_early_stage_can_be_read_as_soon_as_its_last_update_is_yielded(lab):
+    config = lab.fetch({"tasks": ["sts"], "frozen": STEPS, "finetune": STEPS})
+    running = minbert.train(config, 0, lab.trial())
+    assert next(running)["progress"] == 1
+    assert list(lab.cache.root.glob("stage-*/state.pt"))
+    running.close()
 
 
 def test_another_seed_trains_its_own_early_stage(lab, stepped):
@@ -146,5 +156,7 @@ def test_a_plan_counts_the_disk_that_the_sweep_then_takes_and_no_cached_work(lab
     list(minbert.train(configs[1], 0, trial := lab.trial()))
     saved = sum(file.stat().st_size for file in (trial.folder / "weights").iterdir())
     assert cold["weights_bytes"][1] == pytest.approx(saved, rel=0.01)
+    added = sum(file.stat().st_size for file in lab.cache.root.glob("*/*")) - stored
+    assert cold["stage_bytes"] == [0, pytest.approx(added, rel=0.02)]
     warm = minbert.train_plan(configs[:1], lab.trial())
     assert cold["shared_seconds"] > warm["shared_seconds"] == warm["shared_bytes"] == 0

@@ -13,7 +13,7 @@ from trainables.data.tasks import Split, Task
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
-from trainables.minbert.features.texts import load_tasks
+from trainables.minbert.features.texts import Text, load_tasks
 from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
@@ -40,10 +40,7 @@ def plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
         "shared_seconds": sum(time for time, _ in costs),
         "shared_bytes": int(sum(size for _, size in costs)),
         "weights_bytes": [weights for weights, _ in sizes],
-        "stage_bytes": [
-            weights * (model.contrastive in model.stages[:-1])
-            for model, (weights, _) in zip(models, sizes, strict=True)
-        ],
+        "stage_bytes": [_stage_bytes(m, size[0]) for m, size in zip(models, sizes, strict=True)],
         "checkpoint_bytes": [checkpoint for _, checkpoint in sizes],
         "shared": list(_sharing(models, jobs, costs)),
         "data": _data(models),
@@ -58,11 +55,27 @@ def _job_cost(job: shards.ShardJob, stopwatch: Stopwatch, trial: Trial) -> tuple
     depths = [d for d in job["depths"] if not trial.shared.has(*settled.entry(texts, d))]
     if not depths:
         return 0.0, 0.0
-    pooled = len(texts) * sum(not pooling.learned for pooling in POOLINGS.values())
-    states = len(texts) + count_tokens(encoding, texts)
-    vectors = sum(pooled if depth == shards.POOLED else states for depth in depths)
-    size = vectors * pretrained.hidden_size(encoding.model) * FLOAT_BYTES
+    size = sum(_entry_bytes(encoding, texts, depth) for depth in depths)
     return stopwatch.pass_seconds(encoding, texts, depths, hardware), size
+
+
+def _entry_bytes(encoding: shards.Encoding, texts: list[Text], depth: int) -> int:
+    vectors = len(texts) * sum(not pooling.learned for pooling in POOLINGS.values())
+    if depth != shards.POOLED:
+        vectors = len(texts) + int(count_tokens(encoding, texts))
+    return vectors * pretrained.hidden_size(encoding.model) * FLOAT_BYTES
+
+
+def _stage_bytes(settings: Settings, weights: int) -> int:
+    """A contrastive stage leaves its encoder in the cache, and that encoder's output."""
+    if not settings.contrastive:
+        return 0
+    return weights * (len(settings.stages) > 1) + sum(
+        _entry_bytes(shards.Encoding.of(settings), texts, depth)
+        for stage in settings.stages
+        if (depth := shards.cached_depth(settings, stage)) is not None
+        for texts in shards.cached_splits(settings, stage)
+    )
 
 
 def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[int, int]:

@@ -3,43 +3,21 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from trainables.cache import Cache
 from trainables.digests import digest
-from trainables.keys import flatten
 from trainables.minbert.config import identity
-from trainables.minbert.config.settings import Settings, Stage
+from trainables.minbert.config.settings import Stage
 from trainables.minbert.features.shards import REVISION
 from trainables.minbert.training.checkpoints import FILE, read_state, write_state
 from trainables.minbert.training.loop import Loop, Update
 from trainables.minbert.training.trial_model import TrialModel
 
-# Listed by exclusion, so that a new setting is in the key until it is known not to matter.
-IGNORED_BY = {
-    "contrastive": {
-        *("dropout", "features", "pair_input", "similarity_loss", "task_weights", "max_eval_rows")
-    },
-    "frozen": {"encoder_dropout"},
-}
-
 
 class _AbsentError(Exception):
     pass
-
-
-def stage_key(settings: Settings, stage: Stage) -> dict[str, Any]:
-    """The settings that decide the outcome of this stage and of those before it."""
-    key = {}
-    for earlier in settings.stages[: settings.stages.index(stage) + 1]:
-        ignored = IGNORED_BY[earlier.name] | {"device", "precision"}
-        general = {name: value for name, value in settings.general().items() if name not in ignored}
-        key[earlier.name] = identity.distinguishing(
-            flatten(general | {earlier.name: dict(earlier)})
-        )
-    return key
 
 
 def share_stage(
@@ -51,21 +29,20 @@ def share_stage(
 ) -> Iterator[Update]:
     """Yield the stage's updates, and leave the model as the stage ends."""
     cache = model.cache
-    key = [
-        REVISION,
-        identity.REVISION,
-        seed,
-        vars(model.hardware),
-        stage_key(model.settings, stage),
-    ]
+    deciding = identity.shared_stages(model.settings)[stage.name]
+    key = [REVISION, identity.REVISION, seed, vars(model.hardware), deciding]
     cache.root.mkdir(parents=True, exist_ok=True)
+    # A sweep starts no trial whose stage another is training, so only other sweeps wait here.
     # Training inside `cache.entry` could neither yield nor checkpoint, hence a lock of its own.
     with FileLock(cache.root / f"training-{digest(key)}.lock", thread_local=False):
         folder = None if is_resumed else _find(cache, key)
         is_replayed = folder is not None
         if folder is None:
             loop, updates = train()
-            yield from updates
+            for update in updates:
+                if update["progress"] == 1:  # which tells the sweep that others can read the stage
+                    cache.entry("stage", key, partial(_write, loop))
+                yield update
             folder = cache.entry("stage", key, partial(_write, loop))
     outcome = read_state(folder)
     model.load(outcome["weights"])
