@@ -113,5 +113,9 @@ class TrainableModule(Protocol[JobT]):
     def train_prepare(self, job: JobT, trial: "Trial") -> None:
         """Does one job on a worker, before any trial, and fills `trial.shared`."""
 
+    def train_shared_stages(self, config: FetchedConfig) -> Mapping[str, object]:
+        """By name, the stages that a trial keeps in the cache, each with what decides it besides
+        the seed. A trial that needs one waits, unstarted, while another is training it."""
+
     def train_plan(self, configs: list[FetchedConfig], trial: "Trial") -> CostEstimate:
         """Measures what trials will cost. It gets one config per study."""

@@ -72,4 +72,4 @@ def _print_estimate(expected: "SweepCost") -> None:
     time = f"about {most}" if least == most else f"{least} to {most}, depending on pruning"
     print(f"\nTime: {time} ({expected.slots} at once on this machine, each with {expected.share})")
     cache, folder = decimal(expected.cache_bytes), decimal(expected.folder_bytes)
-    print(f"Disk: {cache} more in the cache, and up to {folder} of weights and checkpoints")
+    print(f"Disk: up to {cache} more in the cache, and {folder} of weights and checkpoints")

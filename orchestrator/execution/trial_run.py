@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import is_disk_full
-from orchestrator.execution import provenance
+from orchestrator.execution import cache_size, provenance
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.shipping import ClusterCache, receive
 from orchestrator.execution.storage import SharedStorage
@@ -83,7 +83,8 @@ class TrialRun:
 
     def _run(self) -> Generator[Update, None, None]:
         if self.work.phase != "prepare":
-            yield from self.trainable.run(self.config, self.work.seed, self.trial)
+            with cache_size.bounded(self.trial.shared):
+                yield from self.trainable.run(self.config, self.work.seed, self.trial)
         else:
             self.trainable.ask("prepare", self.config, self.trial)
 

@@ -1,6 +1,7 @@
 """The time and disk that a sweep's missing trials will take on this machine."""
 
 import heapq
+import operator
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import psutil
 
 from orchestrator.cluster.connection import usable_cores
 from orchestrator.cluster.placement import Node, Share, choose_share, slots
+from orchestrator.execution.cache_size import size_limit
 from orchestrator.ledger import database
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.resolution import Sweep
@@ -66,11 +68,13 @@ def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
         busy = _makespan([each + SECONDS_PER_TRIAL for each in durations], at_once)
         return FIXED_SECONDS + timed["shared_seconds"] / at_once + busy if durations else 0.0
 
+    # At most: trials that share a stage add it only once.
+    added = sum(map(operator.mul, timed.get("stage_bytes", []), missing))
     return SweepCost(
         share,
         at_once,
         (seconds(pruning=spec.pruner == "asha"), seconds(pruning=False)),
-        timed["shared_bytes"],
+        timed["shared_bytes"] + int(min(added, size_limit())),
         sum(timed["weights_bytes"]) + at_once * max(timed["checkpoint_bytes"]),
         timed["shared"],
         timed["data"],

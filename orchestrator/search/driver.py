@@ -19,6 +19,7 @@ from orchestrator.search import pruning
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.seeds import training_seed
 from orchestrator.search.shared_jobs import MAX_ATTEMPTS, SharedJobs
+from orchestrator.search.shared_stages import SharedStages
 from orchestrator.search.study_state import StudyState, study_states
 from trainables.contract import Phase, State
 from trainables.digests import digest
@@ -56,6 +57,7 @@ class Driver:
         unfinished = [id_ for id_, each in self.studies.items() if each.next_missing(())]
         configs = [probe for id_ in unfinished for probe in sweep.probes[id_]]
         self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs))
+        self.stages = SharedStages(sweep)
 
     def next_work(self) -> Work | None:
         """None if nothing can start before something that is running has finished."""
@@ -72,6 +74,7 @@ class Driver:
             except ValueError as error:  # values that are each allowed, but not together
                 self._finish(self.active[trial.id], "failed", str(error))
                 continue
+            self.stages.start(trial)
             self.changed(trial)
             return Work(trial.id, trial.phase, config, trial.seed)
         return None
@@ -93,6 +96,7 @@ class Driver:
         if reply.checkpointed:
             self.faults[trial.id] = 0
         for count, update in enumerate(reply.updates, 1):
+            self.stages.note(trial, update)
             if outcome := self._outcome(attempt, update):
                 self._finish(attempt, *outcome, Reply(reply.updates[:count]))
                 return False
@@ -116,6 +120,7 @@ class Driver:
             self._finish(self.active[work.id], "failed", f"lost {MAX_ATTEMPTS} times: {reason}")
         else:
             del self.active[work.id]
+            self.stages.end(work.id)
 
     def _next_trial(self) -> TrialRecord | None:
         """Interrupted trials go first. Otherwise studies advance evenly, so that a sweep that is
@@ -128,20 +133,24 @@ class Driver:
             return not waiting, busy[study.study.id], len(study.trials)
 
         for study in sorted(self.studies.values(), key=turn):
-            if missing := study.next_missing(self.active):
-                return self._record(study, *missing)
+            missing = study.study.id not in self.stages.held and study.next_missing(self.active)
+            if missing and (trial := self._record(study, *missing)):
+                return trial
         return None
 
-    def _record(self, study: StudyState, phase: Phase, number: int) -> TrialRecord:
+    def _record(self, study: StudyState, phase: Phase, number: int) -> TrialRecord | None:
+        """None if the trial has to wait for a stage that another is training."""
         peers = study.search if phase == "search" else study.replicates
         if interrupted := next((trial for trial in peers if trial.number == number), None):
-            return interrupted
+            return None if self.stages.must_wait(interrupted) else interrupted
         seed = training_seed(self.spec.seed, phase, number)
         trial = TrialRecord(study.study.id, phase, number, seed, {}, started=time.time())
         if phase == "search":
             trial.params = self.samplers[trial.study].propose(number, peers)
         elif winner := study.leader:
             trial.params, trial.winner = winner.params, winner.id
+        if self.stages.must_wait(trial):
+            return None
         self.ledger.add(trial)
         study.trials.append(trial)
         return trial
@@ -180,6 +189,7 @@ class Driver:
             self.retention.collect_weights(trial, study)
         self.ledger.save(trial, reply.updates, reply.predictions if state == "complete" else None)
         del self.active[trial.id]
+        self.stages.end(trial.id)
         self.retention.release(trial, study)
         self.changed(trial)
         if state == "failed":

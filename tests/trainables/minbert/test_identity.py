@@ -1,10 +1,16 @@
 """A setting at its default is no part of anything that is stored under a hash."""
 
 import json
+import tarfile
+from pathlib import Path
 
 import pytest
 
+from orchestrator.planning.resolution import Request, resolve
+from orchestrator.search.study_state import study_states, trials_done
+from orchestrator.sweep import RunOptions, open_sweep
 from trainables import minbert
+from trainables.data import declaration
 from trainables.data.declaration import TaskDeclaration
 from trainables.keys import flatten
 from trainables.minbert.config import checking, identity, settings
@@ -84,7 +90,15 @@ def add_settings(monkeypatch):
     class Task(TaskDeclaration):
         lower_case: bool = False
 
+    def check_task(value, folder):
+        return {"lower_case": False} | declaration.check_task(value, folder)
+
     def add():
+        monkeypatch.setattr(declaration, "TaskDeclaration", Task)
+        monkeypatch.setattr(
+            declaration, "BUILT_IN_KEYS", (*declaration.BUILT_IN_KEYS, "lower_case")
+        )
+        monkeypatch.setattr(checking, "check_task", check_task)
         monkeypatch.setitem(settings.STAGES, "frozen", Frozen)
         monkeypatch.setattr(checking, "WrittenSettings", Written)
         monkeypatch.setattr(identity, "WrittenSettings", Written)
@@ -100,11 +114,33 @@ def test_new_settings_change_neither_an_identity_nor_the_key_of_a_shared_stage(l
     add_settings()
     fetched = lab.fetch(config)
     assert (fetched["smoothing"], fetched["frozen"]["patience"]) == (0, 3)
-    fetched["tasks"] = [fetched["tasks"][0] | {"lower_case": False}]
+    assert fetched["tasks"][0]["lower_case"] is False
     assert minbert.train_identity(flatten(fetched)) == before
     list(minbert.train(fetched, 0, lab.trial(phase="search")))
     assert len(list(lab.cache.root.glob("stage-*/"))) == 1
     assert minbert.train_identity(flatten(lab.fetch(config, {"frozen.patience": 4}))) != before
+
+
+def finished_trials(spec, **options):
+    """Resumes the sweep, and counts the finished trials that it finds and those that it lacks."""
+    with open_sweep(resolve(Request(Path(spec), **options)), RunOptions()) as (sweep, ledger):
+        done, planned = trials_done(study_states(sweep.layout, ledger.trials()).values())
+        return done, planned - done
+
+
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_stored_sweeps_resume_after_settings_are_added(
+    tmp_path, monkeypatch, add_settings, stored_format
+):
+    with tarfile.open(Path(__file__).parents[2] / "stored/format-1/project.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    specs = ["finished.yaml", "killed.yaml"]
+    if stored_format == 2:  # resuming migrates them, and stores today's identities
+        for spec in specs:
+            finished_trials(spec, sample=True)
+    add_settings()
+    assert [finished_trials(spec, sample=True) for spec in specs] == [(8, 0), (1, 1)]
 
 
 def test_a_saved_model_that_lacks_a_setting_takes_its_default(lab, tiny_files):
