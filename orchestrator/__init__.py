@@ -29,11 +29,12 @@ def run_sweep(
     time_limit: float | None = None,
     retry_failed: bool = False,
     accept_changes: bool = False,
+    settle: float | None = None,
 ) -> "Tables":
     """Do what `orchestrate sweep` does, and return the tables as data frames.
 
-    `overrides` are as for `--set`, and `time_limit` is in seconds. Raises InputError for a bad
-    spec or bad data, and SweepError if the sweep stops early.
+    `overrides` are as for `--set`, and `time_limit` is in seconds. `settle` is the margin.
+    Raises InputError for a bad spec or bad data, and SweepError if the sweep stops early.
     """
     from orchestrator.environment import set_defaults
 
@@ -47,7 +48,7 @@ def run_sweep(
     source = spec if isinstance(spec, Mapping) else Path(spec)
     data_dir = data_dir or environ.get("ORCHESTRATE_DATA_DIR")
     folder = Path(data_dir) if data_dir else None
-    sweep = resolve(Request(source, Path(out), name, folder, sample, quick, overrides))
+    sweep = resolve(Request(source, Path(out), name, folder, sample, quick, overrides, settle))
     address = address or environ.get("RAY_ADDRESS")
     tracking_uri = tracking_uri or environ.get("MLFLOW_TRACKING_URI")
     options = RunOptions(tracking_uri, retry_failed, accept_changes, stop)

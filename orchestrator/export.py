@@ -31,10 +31,11 @@ def export_sweep(
         layout, accepted = ledger.layout(), ledger.fact("accepted_changes", [])
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())
-    notices = layout.notices + [UNFINISHED] * (done < planned)
+    notices = layout.notices + [UNFINISHED] * bool(done < planned or layout.open_arms())
     trials, models = [], {}
     for study in next(each.studies for each in layout.arms if each.name == arm):
-        trial = by_id[study.id].with_weights()[by_id[study.id].winner_id or 0]
+        trial = by_id[study.id].to_export()
+        assert trial  # the arm was chosen for having one
         earlier = (each["identities"] for each in accepted if trial.id <= each["after_trial"])
         inputs = next(earlier, identities)[study.id]["files"]
         card = _card(layout, arm, trial)

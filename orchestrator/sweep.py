@@ -110,6 +110,11 @@ def run_missing(
     arms = f"{len(layout.arms)} arm{'s' * (len(layout.arms) > 1)}"
     resumed = f", of which {done} are done" if done else ""
     logger.info("%s: %s, %d trials%s.", sweep.folder, arms, planned, resumed)
+    if layout.settle:
+        logger.info(
+            "Settling within ±%g, in up to %d rounds, without pruning. Each look may add trials.",
+            *(layout.settle.margin, layout.settle.looks[-1]),
+        )
     if done < planned:
         used_since, clock = time.time(), _Clock(ledger)
         write_manifest(sweep)
@@ -134,9 +139,10 @@ def run_missing(
                 finally:
                     clock.store(driver.jobs.seconds)
         cache_size.trim(spare_since=used_since)
-    # Going back to a number of seeds that the sweep has had before adds none.
-    if layout.seeds > max(looks := ledger.fact("finished_seeds", []), default=0):
-        ledger.set_facts(finished_seeds=[*looks, layout.seeds])
+    # Going back to a budget that the sweep has had before adds nothing.
+    for name, budget in layout.budgets().items():
+        if budget > max(earlier := ledger.fact(f"finished_{name}", []), default=0):
+            ledger.set_facts(**{f"finished_{name}": [*earlier, budget]})
 
 
 def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Tables]:

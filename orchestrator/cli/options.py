@@ -21,6 +21,13 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Override a key of the spec: base.frozen.epochs=3"),
 ]
 
+Settle = Annotated[
+    float | None,
+    Option(
+        metavar="MARGIN",
+        help="Run rounds until each arm is better, worse, or equivalent within this margin",
+    ),
+]
 AcceptChanges = Annotated[
     bool, Option("--accept-changes", help="Go on although code or data have changed")
 ]

@@ -16,23 +16,26 @@ def plan(
     sample: options.Sample = False,
     quick: options.Quick = False,
     overrides: options.Overrides = None,
+    settle: options.Settle = None,
     accept_changes: options.AcceptChanges = False,
 ) -> None:
     """Check a spec and its data, and show the arms, trials, time and disk. Starts no cluster."""
     from orchestrator.planning.resolution import Request, resolve
 
-    sweep = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
+    sweep = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or (), settle))
 
-    from orchestrator.planning.cost import estimate, stored_state
+    from orchestrator.planning.cost import estimate, missing_trials, stored_state
     from orchestrator.search.study_state import trials_done
 
     sweep, studies = stored_state(sweep, accept_changes)
     done, planned = trials_done(studies)
     print(f"Sweep {sweep.folder}", *sweep.layout.notices, sep="\n")
     _print_arms(sweep.layout)
-    print(f"\nTrials: {planned}" + (f", of which {done} are done" if done else ""), flush=True)
+    most = done + sum(map(sum, missing_trials(sweep, studies)[1]))
+    count = f"{planned} to {most}" if most > planned else planned
+    print(f"\nTrials: {count}" + (f", of which {done} are done" if done else ""), flush=True)
     if expected := estimate(sweep, studies):
-        _print_estimate(expected)
+        _print_estimate(expected, "the results" if most > planned else "pruning")
     else:
         print("Time and disk: unknown, as the trainable has no plan hook.")
 
@@ -51,15 +54,23 @@ def _print_arms(layout: "Layout") -> None:
         for study in arm.studies:
             part = f" [{study.part}]" if study.part else ""
             role = " (baseline)" if arm.name == layout.baseline else ""
-            print(f"  {arm.name}{part}{role}: {study.budget} search trials, {layout.seeds} seeds")
+            budget = f"{study.budget} search trials, {layout.seeds} seeds"
+            if layout.settle:
+                rounds = f"{layout.settle.looks[0]} to {layout.settle.looks[-1]} rounds"
+                budget = f"{rounds}, each of {study.budget} search trials and 1 seed"
+            print(f"  {arm.name}{part}{role}: {budget}")
             for key in (key for key in study.settings if key not in same):
                 print(f"    {key}: {value_name(study.settings[key])}")
             for key, searched in study.space.items():
                 [(kind, values)] = searched.items()
                 print(f"    {key}: searched, {kind} [{', '.join(map(value_name, values))}]")
+                if key in study.limits:
+                    print(
+                        "      and may widen as far as [{:.3g}, {:.3g}]".format(*study.limits[key])
+                    )
 
 
-def _print_estimate(expected: "SweepCost") -> None:
+def _print_estimate(expected: "SweepCost", cause: str) -> None:
     from rich.filesize import decimal
 
     if expected.data:
@@ -69,7 +80,7 @@ def _print_estimate(expected: "SweepCost") -> None:
     if expected.shared:
         print("\nShared by the trials:", *expected.shared, sep="\n  ")
     least, most = map(format_duration, expected.seconds)
-    time = f"about {most}" if least == most else f"{least} to {most}, depending on pruning"
+    time = f"about {most}" if least == most else f"{least} to {most}, depending on {cause}"
     print(f"\nTime: {time} ({expected.slots} at once on this machine, each with {expected.share})")
     cache, folder = decimal(expected.cache_bytes), decimal(expected.folder_bytes)
     print(f"Disk: up to {cache} more in the cache, and {folder} of weights and checkpoints")

@@ -32,7 +32,7 @@ def seconds_left(studies: Collection[StudyState], slots: int) -> float | None:
     total = 0.0
     for study in studies:
         searched = [trial.seconds for trial in study.search if trial.finished]
-        searches = study.study.budget - len(searched)
+        searches = study.missing_search_trials()
         total += searches * statistics.fmean(searched or [any_trial])
         total += (study.planned() - len(study.finished()) - searches) * statistics.fmean(whole)
     return total / max(slots, 1)
@@ -54,7 +54,7 @@ def states_table(studies: Collection[StudyState], metric: str) -> Table:
         phases, states = Counter(t.phase for t in finished), Counter(t.state for t in finished)
         table.add_row(
             Text(study.name),
-            f"{phases['search']}/{study.study.budget}",
+            f"{phases['search']}/{phases['search'] + study.missing_search_trials()}",
             f"{phases['replicate']}/{study.seeds}",
             best_so_far(study),
             ", ".join(f"{count} {state}" for state, count in states.items() if state != "complete"),

@@ -1,9 +1,12 @@
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from orchestrator.cli import options
+
+if TYPE_CHECKING:
+    from orchestrator.ledger.records import Look
 
 MOST_BROKEN_TRIALS = 10
 
@@ -24,13 +27,20 @@ def status(sweep_dir: options.SweepDir) -> None:
     trials = [trial for study in studies for trial in [*study.search, *study.replicates]]
     unfinished = [trial.id for trial in trials if not trial.finished]
     done, planned = trials_done(studies)
-    state = "finished" if done == planned else "stopped; the same command resumes it"
+    state = (
+        "finished"
+        if done == planned and not layout.open_arms()
+        else "stopped; the same command resumes it"
+    )
     if is_running(sweep_dir):
         left = seconds_left(studies, len(unfinished))
         state = "running" + (f", about {format_duration(left)} left" if left else "")
+        state += " until the next look" * bool(left and layout.settle)
     console = Console(highlight=False, markup=False, emoji=False)
     console.print(f"{layout.name}: {done}/{planned} trials, {state}", *layout.notices, sep="\n")
     console.print(states_table(studies, layout.objective.metric))
+    for arm, looks in layout.looks.items():
+        console.print(f"{arm}: {_last_look(looks)}", soft_wrap=True)
     if unfinished:
         console.print(f"Unfinished trials: {', '.join(map(str, unfinished))}")
     broken = [trial for trial in trials if trial.error]
@@ -38,6 +48,16 @@ def status(sweep_dir: options.SweepDir) -> None:
         console.print(f"Trial {trial.id} {trial.state}: {trial.error}")
     if broken:
         console.print(f"For a trial's output and traceback: orchestrate log {sweep_dir} TRIAL")
+
+
+def _last_look(looks: "list[Look]") -> str:
+    if not looks:
+        return "open, before its first look"
+    last = looks[-1]
+    state = {"": "open", "settled": last.verdict}.get(last.stopped, f"stopped by {last.stopped}")
+    return (
+        f"{state} after {last.rounds} rounds, {last.delta:+.3g} [{last.low:+.3g}, {last.high:+.3g}]"
+    )
 
 
 def log(

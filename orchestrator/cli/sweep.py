@@ -20,6 +20,7 @@ def sweep(
     sample: options.Sample = False,
     quick: options.Quick = False,
     overrides: options.Overrides = None,
+    settle: options.Settle = None,
     address: Annotated[
         str | None, Option(envvar="RAY_ADDRESS", help="An existing Ray cluster: host:port or auto")
     ] = None,
@@ -37,7 +38,7 @@ def sweep(
     from orchestrator.planning.resolution import Request, resolve
 
     stop = StopSignal(None if time_limit is None else parse_duration(time_limit))
-    resolved = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or ()))
+    resolved = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or (), settle))
 
     from orchestrator.cluster.launch import RayBackend
     from orchestrator.sweep import RunOptions, run

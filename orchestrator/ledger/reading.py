@@ -3,13 +3,14 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.records import ArmLayout, TrialRecord
+from orchestrator.ledger.records import ArmLayout, Layout, TrialRecord
 from orchestrator.reports.results import (
     ArmResult,
     EvaluationSet,
@@ -19,6 +20,8 @@ from orchestrator.reports.results import (
     TrialResult,
 )
 from orchestrator.search.study_state import StudyState, study_states
+from orchestrator.spec.ranges import Range, space_size
+from trainables.contract import Phase
 from trainables.errors import InputError, suggest
 
 
@@ -28,31 +31,44 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
         names = [arm.name for arm in layout.arms]
         if baseline is not None and baseline not in names:
             raise InputError(f'the baseline "{baseline}" is no arm. {suggest(baseline, names)}')
-        by_study = study_states(layout, ledger.trials())
-        convert = functools.partial(_trial, ledger, _predictions(ledger))
-        link = ledger.fact("mlflow_link")
-        return Results(
-            name=layout.name,
-            arms=[
-                ArmResult(
-                    arm.name,
-                    arm.ablated,
-                    arm.settings,
-                    [_study(by_study[study.id], convert) for study in arm.studies],
-                    _runs_url(link, arm, by_study),
-                )
-                for arm in layout.arms
-            ],
-            baseline=baseline or layout.baseline,
-            metric=layout.objective.metric,
-            mode=layout.objective.mode,
-            earlier_seeds=[n for n in ledger.fact("finished_seeds", []) if n < layout.seeds],
-            wall_seconds=ledger.fact("wall_seconds", 0.0),
-            shared_seconds=ledger.fact("shared_seconds", 0.0),
-            **layout.model_dump(
-                include={"seeds", "design", "sampler", "pruner", "notices", "references", "command"}
-            ),
+        return results_of(
+            ledger, layout.model_copy(update={"baseline": baseline or layout.baseline})
         )
+
+
+def results_of(ledger: Ledger, layout: Layout) -> Results:
+    by_study = study_states(layout, ledger.trials())
+    convert = functools.partial(_trial, ledger, _predictions(ledger))
+    link = ledger.fact("mlflow_link")
+    earlier = {
+        name: [budget for budget in ledger.fact(f"finished_{name}", []) if budget < now]
+        for name, now in layout.budgets().items()
+    }
+    return Results(
+        name=layout.name,
+        arms=[
+            ArmResult(
+                arm.name,
+                arm.ablated,
+                arm.settings,
+                [_study(by_study[study.id], convert) for study in arm.studies],
+                _runs_url(link, arm, by_study),
+            )
+            for arm in layout.arms
+        ],
+        baseline=layout.baseline,
+        metric=layout.objective.metric,
+        mode=layout.objective.mode,
+        settle=layout.settle,
+        earlier_seeds=earlier.get("seeds", ()),
+        earlier_trials=earlier.get("trials", ()),
+        earlier_rounds=earlier.get("rounds", ()),
+        wall_seconds=ledger.fact("wall_seconds", 0.0),
+        shared_seconds=ledger.fact("shared_seconds", 0.0),
+        **layout.model_dump(
+            include={"seeds", "design", "sampler", "pruner", "notices", "references", "command"}
+        ),
+    )
 
 
 def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState]) -> str:
@@ -64,18 +80,33 @@ def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState])
 
 
 def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> StudyResult:
+    study, searches = state.study, state.searches()
     current = {trial.id for trial in state.finished()}
     superseded = [trial for trial in state.trials if trial.finished and trial.id not in current]
-    study, leader = state.study, state.leader
+    searching = any(each.searching for each in searches)
+    winner = state.best_replicate if state.settling else None if searching else searches[0].leader
+    space = {key: Range.parse(key, written) for key, written in study.space.items()}
+    for key in study.limits:
+        ends = [end for each in searches for end in each.ranges[key].values]
+        space[key] = replace(space[key], values=[min(ends), max(ends)])
+
+    def finished(phase: Phase) -> list[TrialResult]:
+        found = ((each.round, trial) for each in searches for trial in each.trials(phase))
+        return [convert(replace(trial, round=n)) for n, trial in found if trial.finished]
+
     return StudyResult(
         id=study.id,
         part=study.part,
-        space=study.space,
+        space={key: searched.written() for key, searched in space.items()},
         budget=study.budget,
-        winner=None if state.winner_id is None else leader.params if leader else {},
-        search=[convert(trial) for trial in state.search if trial.finished],
-        replicates=[convert(trial) for trial in state.replicates if trial.finished],
+        winner=winner.params if winner else None if study.budget else {},
+        search=finished("search"),
+        replicates=finished("replicate"),
         superseded=[convert(trial) for trial in superseded],
+        rounds=state.rounds_done(),
+        exhaustive=study.budget
+        >= space_size({k: Range.parse(k, w) for k, w in study.space.items()}),
+        searching=searching,
     )
 
 
@@ -99,6 +130,7 @@ def _trial(
         predictions=predictions.get(trial.id, {}),
         notes=trial.notes,
         environment=trial.environment,
+        round=trial.round,
     )
 
 

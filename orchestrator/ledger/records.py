@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from orchestrator.search.rounds import RoundPlan
 from orchestrator.spec.model import Objective
 from trainables.contract import Phase, State
 from trainables.keys import Config
@@ -19,6 +20,7 @@ class Study(BaseModel):
     budget: int
     settings: Config  # the fixed ones, with defaults, by dotted key
     written: Config  # the fixed ones, nested, as the spec gave them
+    limits: dict[str, list[int | float]] = {}  # how far each key with `widen` may go
 
 
 class ArmLayout(BaseModel):
@@ -27,6 +29,17 @@ class ArmLayout(BaseModel):
     settings: Config
     studies: list[Study]
     group: str = ""  # arms are compared only within their group
+
+
+class Look(BaseModel):
+    """What one comparison showed after some rounds, and what was decided."""
+
+    rounds: int
+    delta: float
+    low: float
+    high: float
+    verdict: str
+    stopped: str  # empty if it goes on
 
 
 class Layout(BaseModel):
@@ -43,6 +56,22 @@ class Layout(BaseModel):
     notices: list[str]
     references: dict[str, dict[str, float]]
     command: str
+    settle: RoundPlan | None = None
+    looks: dict[str, list[Look]] = {}  # while settling, by each arm that is compared
+    rounds: dict[str, int] = {}  # that those looks call for, by study
+
+    def seeds_of(self, study_id: str) -> int:
+        return self.rounds.get(study_id, self.settle.looks[0]) if self.settle else self.seeds
+
+    def budgets(self) -> dict[str, int]:
+        """Those that a user might raise after seeing the table, which the report then discloses."""
+        budgets = {"trials": max(study.budget for _, study in self.studies().values())}
+        return budgets | (
+            {"rounds": self.settle.looks[-1]} if self.settle else {"seeds": self.seeds}
+        )
+
+    def open_arms(self) -> list[str]:
+        return [arm for arm, looks in self.looks.items() if not (looks and looks[-1].stopped)]
 
     def studies(self) -> dict[str, tuple[ArmLayout, Study]]:
         """By id. Arms with equal settings share a study, which is listed under the first."""
@@ -60,7 +89,7 @@ class TrialRecord:
     number: int  # within the study and phase, from 0
     seed: int
     params: Config
-    winner: int = 0  # the id of the search trial that a replicate repeats, if there was a search
+    winner: int = 0  # the id of the search trial that it repeats, or whose range it widens
     id: int = 0  # given by the ledger, from 1
     state: State = "running"
     objective: float | None = None
@@ -72,7 +101,7 @@ class TrialRecord:
     seconds: float = 0.0
     started: float = 0.0
     ended: float | None = None
-    round: int = 0  # a study may repeat its search and replicates, and 0 is the first time
+    round: int = 0  # from 1 if it ran while settling
     environment: dict[str, str] = field(default_factory=dict)  # its code, versions and machine
 
     @property

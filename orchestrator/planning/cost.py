@@ -4,7 +4,7 @@ import heapq
 import operator
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from orchestrator.execution.cache_size import size_limit
 from orchestrator.ledger import database
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.resolution import Sweep
+from orchestrator.search import widening
+from orchestrator.search.looks import with_looks
 from orchestrator.search.study_state import StudyState, study_states
 from trainables.contract import RUNGS, CostEstimate
 from trainables.trial import Trial
@@ -29,7 +31,7 @@ SECONDS_PER_TRIAL = 0.15
 class SweepCost:
     share: Share
     slots: int
-    seconds: tuple[float, float]  # with the most pruning that is likely, and with none
+    seconds: tuple[float, float]  # with the most pruning that is likely, and with the most trials
     cache_bytes: int
     folder_bytes: int
     shared: Sequence[str]
@@ -41,7 +43,32 @@ def stored_state(sweep: Sweep, accept_changes: bool) -> tuple[Sweep, list[StudyS
     if (sweep.folder / database.FILE).exists():
         with database.Ledger(sweep.folder) as ledger:
             sweep, trials = continue_stored(sweep, ledger, accept_changes).sweep, ledger.trials()
+            sweep = replace(sweep, layout=with_looks(sweep.layout, ledger))
     return sweep, list(study_states(sweep.layout, trials).values())
+
+
+def missing_trials(
+    sweep: Sweep, studies: Sequence[StudyState]
+) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """The least and the most that are left, as each study's search trials and replicates. The most
+    has every open comparison run out of rounds, and every range widen as often as it may."""
+    layout, least, most = sweep.layout, list[tuple[int, int]](), list[tuple[int, int]]()
+    closed = layout.looks.keys() - set(layout.open_arms())
+    any_open = layout.open_arms() or not layout.looks
+    open_ids = {
+        s.id for arm in layout.arms if any_open and arm.name not in closed for s in arm.studies
+    }
+    for study in studies:
+        goes_on = layout.settle and study.study.id in open_ids
+        longest = (
+            replace(study, seeds=layout.settle.looks[-1]) if layout.settle and goes_on else study
+        )
+        widened = widening.TRIALS * widening.MOST_STEPS * len(study.study.limits)
+        for counts, state, extra in ((least, study, 0), (most, longest, widened)):
+            search = state.missing_search_trials()
+            replicates = state.planned() - len(state.finished()) - search
+            counts.append((search + extra * sum(s.searching for s in state.searches()), replicates))
+    return least, most
 
 
 def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
@@ -49,8 +76,8 @@ def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
     spec, trainable = sweep.loaded.spec, sweep.loaded.trainable
     if not trainable.hook("plan"):
         return None
-    searches = [each.study.budget - sum(t.finished for t in each.search) for each in studies]
-    missing = [each.planned() - len(each.finished()) for each in studies]
+    least, most = missing_trials(sweep, studies)
+    missing = [search + replicates for search, replicates in least]
     machine = [Node(usable_cores(), _gpus(), psutil.virtual_memory().available * 0.7)]
     share = choose_share(spec, machine, *sweep.needs(), sum(missing))
     at_once = max(1, min(slots(share, machine), spec.max_concurrent or sum(missing)))
@@ -59,12 +86,12 @@ def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
         configs = [sweep.probes[each.study.id][0] for each in studies]
         timed: CostEstimate = trainable.ask("plan", configs, trial)
 
-    def seconds(pruning: bool) -> float:
+    def seconds(counts: Sequence[tuple[int, int]], pruning: bool) -> float:
         durations = []
-        for index, (search, total) in enumerate(zip(searches, missing, strict=True)):
+        for index, (search, replicates) in enumerate(counts):
             fraction = _pruned_fraction(search) if pruning else 1.0
             durations += [timed["trial_seconds"][index] * fraction] * search
-            durations += [timed["replicate_seconds"][index]] * (total - search)
+            durations += [timed["replicate_seconds"][index]] * replicates
         busy = _makespan([each + SECONDS_PER_TRIAL for each in durations], at_once)
         return FIXED_SECONDS + timed["shared_seconds"] / at_once + busy if durations else 0.0
 
@@ -73,7 +100,7 @@ def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
     return SweepCost(
         share,
         at_once,
-        (seconds(pruning=spec.pruner == "asha"), seconds(pruning=False)),
+        (seconds(least, spec.pruner == "asha" and not spec.settle), seconds(most, pruning=False)),
         timed["shared_bytes"] + int(min(added, size_limit())),
         sum(timed["weights_bytes"]) + at_once * max(timed["checkpoint_bytes"]),
         timed["shared"],

@@ -1,5 +1,6 @@
 """From a spec to a sweep that can run: inputs fetched, and each study given its identity."""
 
+import functools
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,12 @@ from typing import Any
 from orchestrator.ledger.records import ArmLayout, Layout, Study
 from orchestrator.planning.identity import Identity
 from orchestrator.planning.inputs import source_files
+from orchestrator.search.rounds import RoundPlan
+from orchestrator.search.widening import legal_limits
 from orchestrator.spec.arms import baseline_name, list_arms
 from orchestrator.spec.config_spaces import ConfigSpace, blaming, list_spaces, scale_down
 from orchestrator.spec.load import LoadedSpec, load_spec
+from orchestrator.spec.model import Spec
 from trainables.contract import FetchedConfig
 from trainables.digests import path_digest
 from trainables.errors import DataUnavailableError, InputError
@@ -39,6 +43,7 @@ class Request:
     sample: bool = False
     quick: bool = False
     overrides: Sequence[str] = ()
+    settle: float | None = None  # the margin
 
     def command(self, folder: Path, sample: bool) -> str:
         stored = not isinstance(self.spec, Path)  # a mapping can only be rerun from its copy
@@ -46,6 +51,7 @@ class Request:
         words += ["--name", self.name] if self.name else []
         words += ["--data-dir", str(self.data_dir)] if self.data_dir and not sample else []
         words += ["--sample"] * sample + ["--quick"] * self.quick
+        words += [] if self.settle is None else ["--settle", str(self.settle)]
         return shlex.join(words + [word for each in self.overrides for word in ("--set", each)])
 
 
@@ -93,7 +99,8 @@ class Sweep:
 def resolve(request: Request) -> Sweep:
     """Finds every mistake that can be found without training. Starts nothing, and writes nothing
     but downloads."""
-    loaded = load_spec(request.spec, request.overrides, request.name)
+    margin = [] if request.settle is None else [f"settle.margin={request.settle}"]
+    loaded = load_spec(request.spec, [*request.overrides, *margin], request.name)
     arms = list_arms(loaded.spec, loaded.places)
     baseline = baseline_name(loaded.spec, arms, loaded.places)
     spaces = list_spaces(loaded, arms)
@@ -147,6 +154,11 @@ def _fetch(
             budget=space.budget,
             settings=space.fixed(space.probes[0]),
             written=space.arm.settings,
+            limits={
+                key: legal_limits(searched, functools.partial(space.allows, key))
+                for key, searched in space.ranges.items()
+                if searched.widen
+            },
         )
         arm = space.arm
         settings = flatten(arm.settings) if space.part else study.settings
@@ -160,8 +172,17 @@ def _fetch(
         baseline=baseline,
         notices=[SAMPLE_NOTICE] * sample + [QUICK_NOTICE] * request.quick,
         command=request.command(folder, sample),
+        settle=_round_plan(loaded.spec, spaces),
         **spec.model_dump(
             include={"objective", "seeds", "design", "sampler", "pruner", "references"}
         ),
     )
     return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
+
+
+def _round_plan(spec: Spec, spaces: Sequence[ConfigSpace]) -> RoundPlan | None:
+    """With nothing to search, a round is one seed, so `seeds` is the least number of rounds."""
+    if not spec.settle:
+        return None
+    least = 0 if any(space.budget for space in spaces) else spec.seeds
+    return RoundPlan.of(spec.settle.margin, spec.settle.max_rounds, least)

@@ -28,6 +28,13 @@ MODE_WORDS = {
     "max": "accuracy|acc|f1|auc|auroc|precision|recall|pearson|spearman|matthews|mcc|r2|bleu"
     "|rouge|ndcg|mrr|reward|score|overall",
 }
+SHARES = "accuracy|acc|f1|auc|auroc|precision|recall|bleu|rouge|ndcg|mrr"
+RANGE_WORDS = (
+    (SHARES, 0, 1),
+    (SHARES, 0, 100),
+    ("pearson|spearman|matthews|mcc", -1, 1),
+    ("err|errors?|mse|mae|rmse|perplexity|ppl|wer|cer|ece|brier|seconds|latency", 0, np.inf),
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def mode_of(metric: str, cells: Mapping[str, Cell], results: Results) -> str:
     if any(predictions.examples.scorer != "mean" for predictions in stored):
         return "max"
     for mode, words in MODE_WORDS.items():
-        if re.search(rf"(?<![a-z])({words})(?![a-z])", metric.lower()):
+        if has_word(metric, words):
             return mode
     return results.mode if results.metric == OVERALL else ""
 
@@ -184,6 +191,18 @@ def bounds_of(
     return bounds.get(metric, (0, 1) if all(bounds.values()) else None)
 
 
+def known_range(metric: str, scores: np.ndarray) -> tuple[float, float]:
+    """The values that a metric of this name can take, if the scores agree with that."""
+    for words, low, high in RANGE_WORDS:
+        if has_word(metric, words) and ((low <= scores) & (scores <= high)).all():
+            return low, high
+    return -np.inf, np.inf
+
+
+def has_word(metric: str, words: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", metric.lower()))
+
+
 def on_same_rows(cell: Cell, other: Cell) -> bool:
     """Without stored predictions nothing is known of the rows, and they are taken to be equal."""
     if not cell.tasks or not other.tasks:
@@ -202,3 +221,24 @@ def ranked_on_val(results: Results) -> list[ArmResult]:
     scores = {arm.name: val_objective(arm) for arm in results.arms}
     arms = [arm for arm in results.arms if np.isfinite(scores[arm.name])]
     return sorted(arms, key=lambda arm: scores[arm.name], reverse=results.mode == "max")
+
+
+def has_collapsed(predictions: Predictions) -> bool:
+    """One answer for all examples, or for 95% where the labels vary ten times as much."""
+    examples, values = predictions.examples, predictions.values
+    labels = labels_of(examples)
+    if examples.scorer == "mean" or np.ptp(labels) == 0:
+        return False
+    if not SCORERS[examples.scorer].of_classes:
+        return bool(np.ptp(values) <= 1e-6 * np.abs(values).max())
+    return share_of_others(values) <= min(0.05, share_of_others(labels) / 10)
+
+
+def share_of_others(classes: np.ndarray) -> float:
+    return float(1 - np.unique(classes, return_counts=True)[1].max() / len(classes))
+
+
+def learned_nothing(cell: Cell) -> bool:
+    """Whether, in every task behind the score, most replicates collapsed."""
+    shares = [np.mean([has_collapsed(entry) for entry in stored]) for stored in cell.tasks.values()]
+    return bool(shares and min(shares) > 0.5)

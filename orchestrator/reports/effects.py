@@ -5,11 +5,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from orchestrator.reports.cells import MetricColumn, on_same_rows
+from orchestrator.reports.cells import SIGNS, MetricColumn, on_same_rows
+from orchestrator.reports.comparisons import adjusted_p_values, is_flattered, weighted_sum
 from orchestrator.reports.results import Results
-from orchestrator.reports.statistics import ALPHA, combine, estimate, holm
+from orchestrator.reports.statistics import ALPHA
 from orchestrator.spec.arms import value_name
 
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
@@ -22,13 +21,18 @@ def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
     if not grid:
         return []
     reference = grid.get(results.baseline) or next(iter(grid.values()))
-    rows = []
+    rows, estimates, fairs = [], [], []
     for change in changes(grid, reference):
         weights = contrast(grid, reference, change)
         cells = [column.cells[name] for name in weights]
-        effect = estimate(combine([(weights[c.arm.name], c.measurement) for c in cells]))
+        effect = weighted_sum(results, column.metric, [(weights[c.arm.name], c) for c in cells])
         if effect.seeds and all(on_same_rows(cell, cells[0]) for cell in cells):
-            low, high = effect.interval()
+            low, high = effect.without_luck().interval()
+            estimates.append(effect)
+            ahead = (
+                c for c in cells if weights[c.arm.name] * effect.mean * SIGNS[column.mode] >= 0
+            )
+            fairs.append(not any(map(is_flattered, ahead)))
             rows.append(
                 {
                     "metric": column.metric,
@@ -39,11 +43,14 @@ def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
                     "effect": float(effect.mean),
                     "low": float(low),
                     "high": float(high),
-                    "p_holm": float(effect.p_value()),
                 }
             )
-    adjusted = holm(np.array([row["p_holm"] for row in rows], dtype=float))
-    return [row | {"p_holm": p, "clear": p < ALPHA} for row, p in zip(rows, adjusted, strict=True)]
+    return [
+        row | {"p_holm": p, "clear": bool(fair and p_with_luck < ALPHA)}
+        for row, fair, p, p_with_luck in zip(
+            rows, fairs, *adjusted_p_values(estimates), strict=True
+        )
+    ]
 
 
 def full_grid(results: Results) -> Grid:

@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from orchestrator.reports.cells import Cell, MetricColumn, completed, labels_of, on_same_rows
-from orchestrator.reports.results import Predictions, Results, StudyResult, TrialResult
+from orchestrator.reports.cells import Cell, MetricColumn, completed, has_collapsed, on_same_rows
+from orchestrator.reports.comparisons import Comparison
+from orchestrator.reports.results import Results, StudyResult, TrialResult
 from orchestrator.reports.searches import edges
-from orchestrator.reports.statistics import difference
+from orchestrator.reports.statistics import is_constant
 from orchestrator.reports.wording import counted, listed, quoted, rounded_setting, shortened
 from trainables.contract import Phase, State
-from trainables.data.metrics import SCORERS
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,7 @@ class Case:
     results: Results
     column: MetricColumn
     cell: Cell
+    comparison: Comparison | None  # with the baseline
 
     @property
     def baseline(self) -> Cell:
@@ -80,13 +79,24 @@ def failed(case: Case) -> list[str]:
     return lost(case, "replicate", "failed")
 
 
+@flag("The difference is no larger than what the luck of the searches can give")
+def search_luck(case: Case) -> list[str]:
+    return [case.column.metric] if case.comparison and case.comparison.within_luck else []
+
+
 @flag("Not all trials have run, so budgets may be unequal")
 def unfinished(case: Case) -> list[str]:
+    if case.results.settle:
+        is_open = case.comparison and not case.comparison.stopped
+        return (
+            [f"still open after {counted(case.cell.studies[0].rounds, 'round')}"] if is_open else []
+        )
     facts = []
     for study in case.cell.studies:
         searched, replicated, seeds = len(study.search), len(study.replicates), case.results.seeds
-        if searched < study.budget:
-            facts.append(f"{searched} of {counted(study.budget, 'search trial')}{in_part(study)}")
+        if searched < study.budget or study.searching:
+            budget = max(study.budget, searched + 1)
+            facts.append(f"{searched} of {counted(budget, 'search trial')}{in_part(study)}")
         elif replicated < seeds and not search_found_nothing(study):
             facts.append(f"{replicated} of {counted(seeds, 'replicate')}{in_part(study)}")
     return facts
@@ -153,15 +163,10 @@ def one_seed(case: Case) -> list[str]:
     return []
 
 
-@flag("Every seed gave the same value, so its interval has no width")
+@flag("Every seed gave the same score. Between two such arms there is no verdict")
 def no_spread(case: Case) -> list[str]:
     own = case.cell.measurement
-    paired = difference(own, case.baseline.measurement)
-    if not own.influences and is_constant(own.scores):
-        return [f"the score in {case.column.metric}"]
-    if not paired.influences and paired.scores.any() and is_constant(paired.scores):
-        return [f"the difference in {case.column.metric}"]
-    return []
+    return [case.column.metric] if not own.influences and is_constant(own.scores) else []
 
 
 @flag("Trials ran on different devices or precisions, which can move a score")
@@ -185,27 +190,6 @@ def mismatch(case: Case) -> list[str]:
 @flag("It is not known whether higher is better, so there is no verdict")
 def no_direction(case: Case) -> list[str]:
     return [] if case.column.mode else [case.column.metric]
-
-
-def has_collapsed(predictions: Predictions) -> bool:
-    """One answer for all examples, or for 95% where the labels vary ten times as much."""
-    examples, values = predictions.examples, predictions.values
-    labels = labels_of(examples)
-    if examples.scorer == "mean" or np.ptp(labels) == 0:
-        return False
-    if not SCORERS[examples.scorer].of_classes:
-        return bool(np.ptp(values) <= 1e-6 * np.abs(values).max())
-    return share_of_others(values) <= min(0.05, share_of_others(labels) / 10)
-
-
-def share_of_others(classes: np.ndarray) -> float:
-    return float(1 - np.unique(classes, return_counts=True)[1].max() / len(classes))
-
-
-def learned_nothing(cell: Cell) -> bool:
-    """Whether, in every task behind the score, most replicates collapsed."""
-    shares = [np.mean([has_collapsed(entry) for entry in stored]) for stored in cell.tasks.values()]
-    return bool(shares and min(shares) > 0.5)
 
 
 def tasks_with(fact: str, cell: Cell) -> dict[str, Any]:
@@ -233,7 +217,3 @@ def in_part(study: StudyResult) -> str:
 
 def search_found_nothing(study: StudyResult) -> bool:
     return 0 < study.budget <= len(study.search) and study.winner is None
-
-
-def is_constant(scores: np.ndarray) -> bool:
-    return len(scores) > 1 and bool(np.ptp(scores) <= 1e-9 * np.abs(scores).max())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.search.rounds import RoundPlan
 from trainables.contract import Mode, Phase, State
 from trainables.facts import Facts
 
@@ -49,20 +50,25 @@ class TrialResult:
     notes: Mapping[str, str] = field(default_factory=dict)  # such as device and precision
     # What it ran on: Python, package versions, the git commit, hardware and the code's digest.
     environment: Mapping[str, str] = field(default_factory=dict)
+    round: int = 0  # from 1 while settling, when replicate k - 1 belongs to round k
 
 
 @dataclass(frozen=True)
 class StudyResult:
-    """One search and the replicates of its winner."""
+    """One search and the replicates of its winner or, while settling, a search and one replicate
+    for each round. The winner is then that of the round whose replicate is best on val."""
 
     id: str
     part: str  # the task's name if the arm trains one model per task, else ""
     space: Mapping[str, Mapping[str, list[Any]]]  # {"frozen.lr": {"loguniform": [1e-4, 0.1]}}
-    budget: int  # search trials planned; 0 with nothing to search
+    budget: int  # trials planned for a search, before any widening; 0 with nothing to search
     winner: Mapping[str, Any] | None  # None while the search runs, or if no trial completed
     search: Sequence[TrialResult] = ()
     replicates: Sequence[TrialResult] = ()  # of the winner, in any state
     superseded: Sequence[TrialResult] = ()  # of an earlier winner or budget: in no table
+    rounds: int = 0  # that have finished, while settling
+    exhaustive: bool = False  # the search tries every point of its space
+    searching: bool = False  # a search has trials left, perhaps only in a range that it widened
 
     @property
     def trials(self) -> list[TrialResult]:
@@ -94,8 +100,16 @@ class Results:
     pruner: str = "asha"
     notices: Sequence[str] = ()  # for the top of the report: sample data, --quick
     earlier_seeds: Sequence[int] = ()  # smaller seed counts at which the sweep had finished before
+    earlier_trials: Sequence[int] = ()  # the same for the budget of each search
+    earlier_rounds: Sequence[int] = ()  # and for `max_rounds`
+    settle: RoundPlan | None = None
     references: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # row -> metric
     command: str = ""  # reproduces the sweep
     wall_seconds: float = 0.0
     shared_seconds: float = 0.0  # spent on work that trials share, such as the encoder pass
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts
+
+    def pairs(self) -> list[tuple[ArmResult, ArmResult]]:
+        """Each arm that is compared, with its baseline. The error rate is shared among these."""
+        baseline = next(arm for arm in self.arms if arm.name == self.baseline)
+        return [(arm, baseline) for arm in self.arms if arm is not baseline]

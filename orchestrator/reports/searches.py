@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtrc
 
 from orchestrator.reports.cells import SIGNS
+from orchestrator.reports.luck import chances_to_win, scored_trials
 from orchestrator.reports.results import StudyResult, TrialResult
+from orchestrator.reports.statistics import ALPHA
 from orchestrator.spec.arms import value_name
 
 EDGE = 0.05  # this share of a range, at either end, is its edge
-FEWEST_FOR_IMPORTANCE = 6
+FEWEST_FOR_IMPORTANCE = 10
 POINTS_OF_A_CURVE = 200
 
 SearchedRange = Mapping[str, list[Any]]
@@ -47,12 +50,14 @@ def is_number(value: Any) -> bool:
 
 def importances(study: StudyResult, mode: str) -> dict[str, float]:
     """For each setting alone, the adjusted share of the variance in the trials' ranks that a
-    parabola in it explains (for a choice, a mean per value). Chance gives 0 on average."""
+    parabola in it explains (for a choice, a mean per value). Chance gives 0 on average.
+
+    Empty unless some setting explains more than chance would: the shares are then all noise."""
     trials = [trial for trial in study.search if trial.state != "failed"]
     ranks = ranks_of(trials, mode)
     if len(trials) < FEWEST_FOR_IMPORTANCE or np.ptp(ranks) == 0:
         return {}
-    shares = {}
+    shares, p_values = {}, [1.0]
     for key, searched in study.space.items():
         if not all(key in trial.params for trial in trials):
             continue
@@ -61,7 +66,11 @@ def importances(study: StudyResult, mode: str) -> dict[str, float]:
         if 1 < used < len(trials) - 1:
             unexplained = ((ranks - terms @ weights) ** 2).sum() / (len(trials) - used)
             shares[key] = float(1 - unexplained / ranks.var(ddof=1))
-    return shares
+            explained = (ranks.var() * len(trials) - unexplained * (len(trials) - used)) / (
+                used - 1
+            )
+            p_values.append(fdtrc(used - 1, len(trials) - used, explained / (unexplained + 1e-12)))
+    return shares if min(p_values) < ALPHA / len(study.space) else {}
 
 
 def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
@@ -95,11 +104,7 @@ def expected_best(study: StudyResult, mode: str) -> dict[int, float]:
         return {}
     ordered = np.sort(np.array(scores))[:: SIGNS[mode]]
     ordered = np.concatenate([np.full(len(study.search) - len(scores), ordered[0]), ordered])
-    at_most = np.linspace(0, 1, len(ordered) + 1)
-    budgets = np.unique(np.geomspace(1, len(ordered), POINTS_OF_A_CURVE).round())
-    return {int(draws): float(np.diff(at_most**draws) @ ordered) for draws in budgets}
-
-
-def scored_trials(study: StudyResult) -> list[TrialResult]:
-    finished = [trial for trial in study.search if trial.state in ("complete", "pruned")]
-    return [trial for trial in finished if trial.objective is not None]
+    budgets = np.unique(
+        np.geomspace(1, study.budget if study.rounds else len(ordered), POINTS_OF_A_CURVE).round()
+    )
+    return {int(draws): float(chances_to_win(len(ordered), draws) @ ordered) for draws in budgets}

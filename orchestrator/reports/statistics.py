@@ -14,6 +14,10 @@ from trainables.data.metrics import SCORERS, centred, tally
 
 ALPHA = 0.05
 POWER = 0.8
+UNLIMITED_SEEDS = 10**9
+# A search's own trials give only a rough estimate of its luck, so that variance gets the t quantile
+# of this many degrees of freedom. The number was chosen by simulation.
+LUCK_FREEDOM = 15
 SMALLEST_P = 1e-16
 ROUNDING = 1e-12  # a difference below this share of its scores is floating-point noise
 
@@ -46,23 +50,40 @@ class Estimate:
     interaction_variance: np.ndarray  # seeds disagree on single examples
     example_variance: np.ndarray  # what no number of seeds would remove
     example_freedom: float
+    luck_variance: float = 0.0  # other searches would have found other settings
+    share: float | None = None  # of the error rate, if this is one of several looks
+
+    @property
+    def counts_examples(self) -> bool:
+        return bool(np.isfinite(self.example_freedom))
+
+    def without_luck(self) -> "Estimate":
+        """For the settings that the searches found."""
+        return replace(self, luck_variance=0.0)
 
     def margin(self, alpha: float | np.ndarray = ALPHA) -> np.ndarray:
         """Half an interval's width. Each variance gets the t quantile of its own degrees of
         freedom: pooling them, as Welch does, trusts three seeds too much when they agree."""
-        of_seeds = stdtrit(self.seeds - 1, alpha / 2) ** 2
-        of_examples = stdtrit(self.example_freedom, alpha / 2) ** 2
-        seed_part = np.maximum(
-            of_seeds * self.seed_variance, of_examples * self.interaction_variance
+        # The examples are the same at every look, so their share does not depend on the look.
+        of_look, of_rows = (1, 1) if self.share is None else (self.share, 0.5)
+        parts = (
+            np.maximum(
+                t_squared(self.seeds - 1, alpha * of_look) * self.seed_variance,
+                t_squared(self.example_freedom, alpha * of_look) * self.interaction_variance,
+            ),
+            t_squared(self.example_freedom, alpha * of_rows) * self.example_variance,
+            t_squared(LUCK_FREEDOM, alpha) * self.luck_variance,
         )
-        return np.sqrt(seed_part + of_examples * self.example_variance)
+        return np.sqrt(sum(parts))
 
-    def interval(self, bounds: tuple[float, float] | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def interval(
+        self, bounds: tuple[float, float] | None = None, alpha: float = ALPHA
+    ) -> tuple[np.ndarray, np.ndarray]:
         """With bounds it leans away from the nearer one, as Wilson's interval does."""
         if bounds is None:
-            return self.mean - self.margin(), self.mean + self.margin()
+            return self.mean - self.margin(alpha), self.mean + self.margin(alpha)
         low, width = bounds[0], bounds[1] - bounds[0]
-        share, margin = np.clip((self.mean - low) / width, 0, 1), self.margin() / width
+        share, margin = np.clip((self.mean - low) / width, 0, 1), self.margin(alpha) / width
         room = np.clip(margin, ROUNDING, 0.5)
         inside = np.clip(share, room, 1 - room)
         pull = margin**2 / (inside * (1 - inside))
@@ -73,7 +94,7 @@ class Estimate:
 
     def p_value(self) -> np.ndarray:
         """Two-sided, against a mean of 0: the level at which the interval just reaches 0."""
-        if self.seeds < 2:
+        if np.isnan(self.seed_variance).all():
             return np.full_like(self.mean, np.nan)
         low, high = np.full_like(self.mean, np.log(SMALLEST_P)), np.zeros_like(self.mean)
         for _ in range(32):
@@ -84,7 +105,7 @@ class Estimate:
 
     def detectable(self, comparisons: int) -> np.ndarray:
         """The true difference that would get a verdict in about POWER of such sweeps."""
-        return self.margin(ALPHA / comparisons) + self.margin(2 * (1 - POWER))
+        return self.margin(ALPHA / comparisons) + replace(self, share=None).margin(2 * (1 - POWER))
 
     def with_seeds(self, seeds: int) -> "Estimate":
         """What to expect of another number of seeds, if the variances are as they were seen."""
@@ -95,6 +116,15 @@ class Estimate:
             seed_variance=self.seed_variance * shrink,
             interaction_variance=self.interaction_variance * shrink,
         )
+
+
+def t_squared(freedom: float, alpha: float | np.ndarray) -> np.ndarray:
+    return stdtrit(freedom, alpha / 2) ** 2
+
+
+def is_constant(scores: np.ndarray) -> bool:
+    """Up to the rounding of single-precision arithmetic."""
+    return len(scores) > 1 and bool(np.ptp(scores) <= 1e-6 * np.abs(scores).max())
 
 
 def measure(
@@ -167,6 +197,11 @@ def estimate(measurement: Measurement) -> Estimate:
         example_variance=np.maximum(examples - interaction, 0) + unseen,
         example_freedom=min((i.freedom for i in measurement.influences.values()), default=np.inf),
     )
+
+
+def unseen_failure_rate(seeds: int) -> float:
+    """The highest rate of failures that this many runs without one do not rule out."""
+    return 1 - ALPHA ** (1 / seeds)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
 from trainables.data.metrics import SCORERS
 
+MOST_NAMED = 4
+
 
 @dataclass(frozen=True)
 class ShownMetric:
@@ -60,20 +62,44 @@ def shown_metrics(tables: Tables) -> list[ShownMetric]:
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 
 
+def flagged(rows: Sequence[Any], flag: str) -> list[Any]:
+    return [row for row in rows if flag in row.flags.split()]
+
+
+def names(rows: Sequence[Any]) -> str:
+    return f"{len(rows)} arms" if len(rows) > MOST_NAMED else listed(quoted(r.arm) for r in rows)
+
+
+def verdict_text(row: Any) -> str:
+    """With the rounds behind it, and why they ended if it is not settled."""
+    if not row.stopped:
+        return row.verdict
+    reason = "" if row.stopped == "settled" else f", stopped by {row.stopped}"
+    return f"{row.verdict} ({counted(row.rounds, 'round')}{reason})"
+
+
 def main_metric(results: Results, metrics: Sequence[ShownMetric]) -> ShownMetric:
     return next((metric for metric in metrics if metric.name == results.metric), metrics[0])
 
 
 def notices(results: Results) -> list[str]:
-    if not results.earlier_seeds:
-        return list(results.notices)
-    looks = listed(str(seeds) for seeds in sorted(results.earlier_seeds))
-    added = (
-        f"Seeds were added after this sweep had finished with {looks}; it now has "
-        f"{counted(results.seeds, 'seed')}. Each further look at the results raises the chance "
-        "of a false verdict, and the p-values do not allow for that."
+    """The sweep's own, and each budget that was raised after a table had been seen."""
+    budget = max(study.budget for arm in results.arms for study in arm.studies)
+    raised = (
+        ("Seeds", results.earlier_seeds, counted(results.seeds, "seed")),
+        ("Search trials", results.earlier_trials, counted(budget, "trial")),
+        ("Rounds", results.earlier_rounds, "a higher limit"),
     )
-    return [*results.notices, added]
+    return [
+        *results.notices,
+        *(
+            f"{added} were added after this sweep had finished with "
+            f"{listed(map(str, sorted(earlier)))}; it now has {now}. Each further look at the "
+            "results raises the chance of a false verdict, and the p-values do not allow for that."
+            for added, earlier, now in raised
+            if earlier
+        ),
+    ]
 
 
 def noise_sentence(metrics: Sequence[ShownMetric]) -> str:

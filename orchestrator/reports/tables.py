@@ -23,7 +23,7 @@ from orchestrator.reports.flags import Case, raised_flags
 from orchestrator.reports.results import EvaluationSet, Predictions, Results, StudyResult
 from orchestrator.reports.searches import edges, importances
 from orchestrator.reports.statistics import estimate, measure
-from orchestrator.reports.verdicts import compare_arms
+from orchestrator.reports.verdicts import ablation_rows, compare_arms
 from trainables.contract import State
 from trainables.data.metrics import SCORERS, overall, score
 from trainables.facts import COUNT_TITLES
@@ -34,7 +34,8 @@ PHASES = {"search": "search", "replicate": "replicates", "superseded": "supersed
 COLUMNS = {
     "trials": "trial arm phase seed state objective seconds error",
     "ablation": "arm metric n_seeds mean low high delta delta_low delta_high p_holm verdict flags "
-    "noise best detectable detectable_twice_seeds detectable_any_seeds",
+    "noise best detectable detectable_twice_seeds detectable_any_seeds luck rounds stopped "
+    "rows_needed",
     "metrics": f"metric split mode scorer rows trivial {' '.join(COUNT_TITLES)}",
     "warnings": "arm metric flag detail",
     "winners": "arm part setting value edge importance",
@@ -62,9 +63,12 @@ def build_tables(results: Results) -> Tables:
 
 def tabulate(results: Results, columns: Sequence[MetricColumn]) -> Tables:
     ablation, warnings = [], []
-    for column in columns:
-        flags = {arm: raised_flags(Case(results, column, c)) for arm, c in column.cells.items()}
-        ablation += compare_arms(column, results.baseline, flags)
+    for column, compared in zip(columns, compare_arms(results, columns), strict=True):
+        cases = {
+            arm: Case(results, column, c, compared.get(arm)) for arm, c in column.cells.items()
+        }
+        flags = {arm: raised_flags(case) for arm, case in cases.items()}
+        ablation += ablation_rows(results, column, compared, flags)
         warnings += [
             {"arm": arm, "metric": column.metric, "flag": flag, "detail": detail}
             for arm, raised in flags.items()
@@ -74,7 +78,9 @@ def tabulate(results: Results, columns: Sequence[MetricColumn]) -> Tables:
     places = {arm.name: place for place, arm in enumerate(results.arms)}
     return Tables(
         trials=trials_frame(results),
-        ablation=frame("ablation", sorted(ablation, key=lambda row: places[row["arm"]])),
+        ablation=frame("ablation", sorted(ablation, key=lambda row: places[row["arm"]])).astype(
+            {"rounds": "Int64", "rows_needed": "Int64"}
+        ),
         metrics=frame("metrics", (metric_row(column, results.baseline) for column in columns)),
         warnings=frame("warnings", sorted(warnings, key=lambda row: places[row["arm"]])),
         winners=frame("winners", winner_rows(results)),
@@ -100,7 +106,7 @@ def trials_frame(results: Results) -> pd.DataFrame:
         for arm, studies in own_studies(results).items()
         for study in studies
         for superseded, trials in enumerate((study.trials, study.superseded))
-        for trial in sorted(trials, key=lambda t: (t.phase != "search", t.number))
+        for trial in sorted(trials, key=lambda t: (t.round, t.phase != "search", t.number))
     ]
     fixed = [
         (t.id, arm, t.phase, t.seed, t.state, t.objective, t.seconds, t.error)
@@ -115,10 +121,11 @@ def trials_frame(results: Results) -> pd.DataFrame:
     ):
         for key in dict.fromkeys([*known, *(key for entry in entries for key in entry)]):
             name = key
-            while name in table or name in added or name in ("superseded", "part"):
+            while name in table or name in added or name in ("superseded", "round", "part"):
                 name = prefix + name
             added[name] = column_of(key, entries)
     added["superseded"] = [bool(superseded) for _, _, superseded, _ in found]
+    added["round"] = [trial.round for *_, trial in found]
     if any(study.part for arm in results.arms for study in arm.studies):
         added["part"] = [part for _, part, _, _ in found]
     return pd.concat([table, pd.DataFrame(added)], axis=1)

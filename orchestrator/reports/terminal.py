@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.reports.results import Results
-from orchestrator.reports.sections.findings import too_close
+from orchestrator.reports.sections.certainty import stops, too_close, within_luck
 from orchestrator.reports.summary import (
     ShownMetric,
+    main_metric,
     noise_sentence,
     notices,
     shown_metrics,
@@ -22,19 +23,21 @@ from orchestrator.reports.summary import (
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import number, one_line
 
-STYLES = {"better": "green", "worse": "red", "baseline": "dim", "unclear": ""}
+STYLES = {"better": "green", "worse": "red", "baseline": "dim", "equivalent": "blue", "unclear": ""}
 ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps
 
 
 def terminal_table(results: Results, tables: Tables) -> RenderableType:
     metrics = shown_metrics(tables)
     warnings = warning_sentences(tables.warnings, len(results.arms)).items()
+    main = main_metric(results, metrics)
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append("Verdicts are stricter than the intervals: they allow for the number of arms.")
     return Group(
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
         ScoreTable(metrics, compared=len(results.arms) > 1),
+        *(Text(one_line(t)) for t in (*stops(results, main), within_luck(results, main)) if t),
         *(Text(one_line(note), "dim") for note in notes if note),
         *(Text.assemble((f"{flag}: ", "yellow"), one_line(text)) for flag, text in warnings),
     )

@@ -1,47 +1,51 @@
-"""Each arm against the baseline: the rows of ablation.csv."""
+"""Each arm's score, and its comparison with the baseline: the rows of ablation.csv."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import SIGNS, Cell, MetricColumn, on_same_rows
-from orchestrator.reports.flags import FLAGS, learned_nothing
-from orchestrator.reports.statistics import ALPHA, Estimate, difference, estimate, holm
-
-UNLIMITED_SEEDS = 10**9
+from orchestrator.reports.cells import SIGNS, Cell, MetricColumn, known_range, on_same_rows
+from orchestrator.reports.comparisons import Comparison, compare_once, lead
+from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.results import Results
+from orchestrator.reports.settling import compare_settled, deciding_column, take_looks
+from orchestrator.reports.statistics import UNLIMITED_SEEDS, estimate
 
 
 def compare_arms(
-    column: MetricColumn, baseline: str, flags: Mapping[str, Collection[str]]
+    results: Results, columns: Sequence[MetricColumn]
+) -> list[Mapping[str, Comparison]]:
+    """For each column, by arm. The baseline has none, nor has an arm that has other rows."""
+    if not results.settle:
+        return [compare_once(results, column) for column in columns]
+    deciding = deciding_column(results, columns)
+    looks = take_looks(results, deciding)
+    return [compare_settled(results, column, deciding, looks) for column in columns]
+
+
+def ablation_rows(
+    results: Results,
+    column: MetricColumn,
+    comparisons: Mapping[str, Comparison],
+    flags: Mapping[str, Collection[str]],
 ) -> list[dict[str, Any]]:
     """One row per arm. `flags` holds the names of each arm's flags in this column."""
-    base = column.cells[baseline]
-    rows = {name: score_row(cell) for name, cell in column.cells.items()}
-    paired = {
-        name: difference(cell.measurement, base.measurement)
-        for name, cell in column.cells.items()
-        if name != baseline and on_same_rows(cell, base)
-    }
-    deltas = {name: estimate(measurement) for name, measurement in paired.items()}
-    p_values = holm(np.array([delta.p_value() for delta in deltas.values()], dtype=float))
-    tests = max(int(np.isfinite(p_values).sum()), 1)
-    for (name, delta), p in zip(deltas.items(), p_values, strict=True):
-        rows[name] |= delta_row(delta, tests) | {"p_holm": float(p)}
-        rows[name]["verdict"] = verdict(delta, p, column.mode, column.cells[name], base)
-        if delta.seeds > 1 and not paired[name].influences:
-            rows[name]["noise"] = "seeds"
-    rows[baseline]["verdict"] = "baseline"
-    best = clearly_best(column, rows, flags)
+    rows = {name: score_row(cell, column.metric) for name, cell in column.cells.items()}
+    for name, comparison in comparisons.items():
+        rows[name] |= comparison_row(comparison)
+    rows[results.baseline]["verdict"] = "baseline"
+    best = clearly_best(results, column, rows, flags)
     return [
         row | {"metric": column.metric, "flags": " ".join(flags[name]), "best": name == best}
         for name, row in rows.items()
     ]
 
 
-def score_row(cell: Cell) -> dict[str, Any]:
+def score_row(cell: Cell, metric: str) -> dict[str, Any]:
     score = estimate(cell.measurement)
-    low, high = score.interval(cell.bounds)
+    low, high = np.clip(score.interval(cell.bounds), *known_range(metric, cell.measurement.scores))
     noise = "seeds+examples" if cell.measurement.influences else "seeds"
     return {
         "arm": cell.arm.name,
@@ -51,30 +55,38 @@ def score_row(cell: Cell) -> dict[str, Any]:
         "high": float(high),
         "verdict": "unclear",
         "noise": noise if score.seeds > 1 else "",
+        "rounds": min(study.rounds for study in cell.studies) or None,
+        "stopped": "",
     }
 
 
-def delta_row(delta: Estimate, tests: int) -> dict[str, float]:
-    low, high = delta.interval()
-    row = {"delta": delta.mean, "delta_low": low, "delta_high": high}
+def comparison_row(comparison: Comparison) -> dict[str, Any]:
+    delta, tests = comparison.delta, comparison.tests
+    row: dict[str, Any] = {
+        "delta": float(delta.mean),
+        "delta_low": comparison.low,
+        "delta_high": comparison.high,
+        "p_holm": comparison.p,
+        "verdict": comparison.verdict,
+        "stopped": comparison.stopped,
+        "rows_needed": comparison.rows_needed,
+        "luck": math.sqrt(delta.luck_variance),
+    }
+    if comparison.stopped:
+        row["rounds"] = comparison.rounds
     if delta.seeds > 1:
         row |= {
-            "detectable": delta.detectable(tests),
-            "detectable_twice_seeds": delta.with_seeds(2 * delta.seeds).detectable(tests),
-            "detectable_any_seeds": delta.with_seeds(UNLIMITED_SEEDS).detectable(tests),
+            "detectable": float(delta.detectable(tests)),
+            "detectable_twice_seeds": float(delta.with_seeds(2 * delta.seeds).detectable(tests)),
+            "detectable_any_seeds": float(delta.with_seeds(UNLIMITED_SEEDS).detectable(tests)),
         }
-    return {key: float(value) for key, value in row.items()}
-
-
-def verdict(delta: Estimate, p: float, mode: str, cell: Cell, baseline: Cell) -> str:
-    gain = SIGNS[mode] * delta.mean
-    # Always giving the commonest class can outscore a model, but that is no win.
-    if not p < ALPHA or gain == 0 or learned_nothing(cell if gain > 0 else baseline):
-        return "unclear"
-    return "better" if gain > 0 else "worse"
+        if not delta.counts_examples:
+            row["noise"] = "seeds"
+    return row
 
 
 def clearly_best(
+    results: Results,
     column: MetricColumn,
     rows: Mapping[str, Mapping[str, Any]],
     flags: Mapping[str, Collection[str]],
@@ -85,17 +97,13 @@ def clearly_best(
     if len(scored) < 2 or not sign or any("unfinished" in names for names in flags.values()):
         return None
     leader, *others = sorted(scored, key=lambda name: -sign * rows[name]["mean"])
-    if any(FLAGS[name].grave for name in flags[leader]):
-        return None
+    cell, rivals = column.cells[leader], [column.cells[name] for name in others]
     agreed = rows[leader]["verdict"] == "better" or all(
         rows[name]["verdict"] == "worse" for name in others
     )
-    rivals = [column.cells[name] for name in others]
-    return leader if agreed and beats_all(column.cells[leader], rivals, sign) else None
-
-
-def beats_all(cell: Cell, rivals: Sequence[Cell], sign: int) -> bool:
+    if not agreed or any(FLAGS[name].grave for name in flags[leader]):
+        return None
     if not all(on_same_rows(cell, rival) for rival in rivals):
-        return False
-    leads = (estimate(difference(cell.measurement, rival.measurement)) for rival in rivals)
-    return all(sign * lead.mean > lead.margin() for lead in leads)
+        return None
+    leads = (lead(results, column.metric, cell, rival) for rival in rivals)
+    return leader if all(sign * each.mean > each.margin() for each in leads) else None

@@ -1,5 +1,6 @@
 """Decides what runs next, and writes what comes back to the ledger. Nothing here knows of Ray."""
 
+import random
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -16,13 +17,17 @@ from orchestrator.ledger.records import TrialRecord
 from orchestrator.planning.inputs import InputWatch, paths_in, source_files
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search import pruning
+from orchestrator.search.looks import with_looks
 from orchestrator.search.sampler import Sampler
-from orchestrator.search.seeds import training_seed
+from orchestrator.search.search_state import SearchState, Slot
+from orchestrator.search.seeds import derive_seed, round_root, training_seed
 from orchestrator.search.shared_jobs import MAX_ATTEMPTS, SharedJobs
 from orchestrator.search.shared_stages import SharedStages
-from orchestrator.search.study_state import StudyState, study_states
-from trainables.contract import Phase, State
+from orchestrator.search.study_state import study_states
+from orchestrator.search.widening import value_at
+from trainables.contract import State
 from trainables.digests import digest
+from trainables.keys import Config
 from trainables.updates import Update, metrics_of
 
 HOPELESS_FAILURES = 4  # alike, with no success, and at least one in each study
@@ -41,10 +46,10 @@ class Driver:
     ) -> None:
         self.sweep, self.ledger, self.changed = sweep, ledger, changed
         self.spec = sweep.loaded.spec
-        self.studies = study_states(sweep.layout, ledger.trials())
+        self.studies = study_states(ledger.layout(), ledger.trials())
         self.retention = Retention(sweep.folder, storage)
         self.retention.tidy(self.studies.values())
-        self.samplers = {id_: Sampler(self.spec, s.ranges) for id_, s in sweep.spaces.items()}
+        self.samplers: dict[tuple[str, int], Sampler] = {}  # by study and round
         self.active: dict[int, _Attempt] = {}
         self.faults: Counter[int] = Counter()
         self.failures: list[TrialRecord] = []
@@ -54,7 +59,9 @@ class Driver:
         self.code = {"code": digest(code)[:12]} if code else {}
         if commit := git_commit(sweep.loaded.folder):
             self.code["git commit"] = commit
-        unfinished = [id_ for id_, each in self.studies.items() if each.next_missing(())]
+        unfinished = [
+            id_ for id_, each in self.studies.items() if not each.is_done() or each.settling
+        ]
         configs = [probe for id_ in unfinished for probe in sweep.probes[id_]]
         self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs))
         self.stages = SharedStages(sweep)
@@ -123,37 +130,53 @@ class Driver:
             self.stages.end(work.id)
 
     def _next_trial(self) -> TrialRecord | None:
-        """Interrupted trials go first. Otherwise studies advance evenly, so that a sweep that is
+        """Interrupted trials go first. Otherwise searches advance evenly, so that a sweep that is
         stopped early has equal budgets, and as far as possible with one trial each at a time, so
         that a proposal knows all earlier results."""
-        busy = Counter(attempt.trial.study for attempt in self.active.values())
-
-        def turn(study: StudyState) -> tuple[bool, int, int]:
-            waiting = any(not t.finished and t.id not in self.active for t in study.trials)
-            return not waiting, busy[study.study.id], len(study.trials)
-
-        for study in sorted(self.studies.values(), key=turn):
-            missing = study.study.id not in self.stages.held and study.next_missing(self.active)
-            if missing and (trial := self._record(study, *missing)):
-                return trial
+        turns = []
+        for study in self.studies.values():
+            for search in study.searches():
+                if missing := search.missing(self.active):
+                    started = [slot.trial for slot in search.slots if slot.trial]
+                    busy = sum(trial.id in self.active for trial in started)
+                    slot = next((slot for slot in missing if slot.trial), missing[0])
+                    turns.append(((not slot.trial, busy, len(started)), study, search, slot))
+        for _, study, search, slot in sorted(turns, key=lambda turn: turn[0]):
+            if study.study.id in self.stages.held:
+                continue
+            trial = slot.trial or self._new_trial(study.study.id, search, slot)
+            if self.stages.must_wait(trial):  # for a stage that another is training
+                continue
+            if not slot.trial:
+                self.ledger.add(trial)
+                study.trials.append(trial)
+            return trial
         return None
 
-    def _record(self, study: StudyState, phase: Phase, number: int) -> TrialRecord | None:
-        """None if the trial has to wait for a stage that another is training."""
-        peers = study.search if phase == "search" else study.replicates
-        if interrupted := next((trial for trial in peers if trial.number == number), None):
-            return None if self.stages.must_wait(interrupted) else interrupted
-        seed = training_seed(self.spec.seed, phase, number)
-        trial = TrialRecord(study.study.id, phase, number, seed, {}, started=time.time())
-        if phase == "search":
-            trial.params = self.samplers[trial.study].propose(number, peers)
-        elif winner := study.leader:
-            trial.params, trial.winner = winner.params, winner.id
-        if self.stages.must_wait(trial):
-            return None
-        self.ledger.add(trial)
-        study.trials.append(trial)
-        return trial
+    def _new_trial(self, study_id: str, search: SearchState, slot: Slot) -> TrialRecord:
+        root = round_root(self.spec.seed, search.round if slot.phase == "search" else 0)
+        return TrialRecord(
+            study_id,
+            slot.phase,
+            slot.number,
+            training_seed(root, slot.phase, slot.number),
+            self._settings(study_id, search, slot, root),
+            winner=slot.winner.id if slot.winner else 0,
+            started=time.time(),
+            round=search.round,
+        )
+
+    def _settings(self, study_id: str, search: SearchState, slot: Slot, root: int) -> Config:
+        if slot.winner and slot.part:
+            place = random.Random(derive_seed(root, "widen", slot.number)).random()
+            return slot.winner.params | {slot.part.key: value_at(slot.part.stretch, place)}
+        if slot.phase == "replicate":
+            self.samplers.pop((study_id, search.round), None)
+            return slot.winner.params if slot.winner else {}
+        if (key := (study_id, search.round)) not in self.samplers:
+            spec = self.spec.model_copy(update={"seed": root})
+            self.samplers[key] = Sampler(spec, self.sweep.spaces[study_id].ranges)
+        return self.samplers[key].propose(slot.number, search.trials("search"))
 
     def _outcome(self, attempt: _Attempt, update: Update) -> tuple[State, str] | None:
         """The state and the reason with which this update ends the trial, if it does."""
@@ -162,7 +185,13 @@ class Driver:
         trial.steps = len(attempt.updates)
         if reason := pruning.divergence(update):
             return "diverged", reason
-        if trial.phase != "search" or self.spec.pruner == "none":
+        # Pruning favours settings that start fast, a bias that no number of rounds would remove.
+        if (
+            trial.phase != "search"
+            or trial.winner
+            or self.spec.settle
+            or self.spec.pruner == "none"
+        ):
             return None
         rung = pruning.rung_reached(attempt.updates, objective)
         if rung is None or rung in trial.rungs:  # passed already, before an interruption
@@ -192,9 +221,17 @@ class Driver:
         self.stages.end(trial.id)
         self.retention.release(trial, study)
         self.changed(trial)
+        if study.settling and study.is_done():
+            self._look()
         if state == "failed":
             self.failures.append(trial)
             self._stop_if_hopeless()
+
+    def _look(self) -> None:
+        layout = with_looks(self.ledger.layout(), self.ledger)
+        self.ledger.set_facts(layout=layout.model_dump())
+        for id_, study in self.studies.items():
+            study.seeds = layout.seeds_of(id_)
 
     def _stop_if_hopeless(self) -> None:
         first, studies = self.failures[0], self.studies.values()

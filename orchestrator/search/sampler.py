@@ -70,15 +70,15 @@ class Sampler:
 
     def _stratum(self, key: str, number: int) -> distributions.BaseDistribution:
         """TPE's first trials each take a slice of their own of every real range. Drawn freely,
-        so few would often all miss the good region."""
+        so few would often all miss the good region. The slices do not depend on the other keys."""
         whole = self.distributions[key]
         if self.spec.sampler != "tpe" or not isinstance(whole, distributions.FloatDistribution):
             return whole
-        lap, turn = divmod(number, self.startup)
+        lap, turn = divmod(number, MIN_RANDOM_TRIALS)
         order = np.random.RandomState(derive_seed(self.spec.seed, "strata", key, lap))
-        index = order.permutation(self.startup)[turn]
+        index = order.permutation(MIN_RANDOM_TRIALS)[turn]
         edges = (np.geomspace if whole.log else np.linspace)(
-            whole.low, whole.high, self.startup + 1
+            whole.low, whole.high, MIN_RANDOM_TRIALS + 1
         )
         return distributions.FloatDistribution(edges[index], edges[index + 1], log=whole.log)
 

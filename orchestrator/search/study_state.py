@@ -1,92 +1,104 @@
 """Where each study stands: pure functions of the layout and the ledger's trials."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.ledger.records import ArmLayout, Layout, Study, TrialRecord
-from trainables.contract import Mode, Phase, State
-
-
-def best(
-    trials: Iterable[TrialRecord], mode: Mode, state: State = "complete"
-) -> TrialRecord | None:
-    """A tie goes to the earlier trial, whichever finished first."""
-    sign = -1 if mode == "max" else 1
-    ranked = [trial for trial in trials if trial.state == state and trial.objective is not None]
-    return min(ranked, key=lambda t: (sign * (t.objective or 0.0), t.number), default=None)
+from orchestrator.search.search_state import SearchState, best
+from trainables.contract import Mode
 
 
 @dataclass
 class StudyState:
     arm: ArmLayout
     study: Study
-    seeds: int
+    seeds: int  # while settling, the rounds that are wanted so far: each has one seed
     mode: Mode
+    settling: bool = False
     trials: list[TrialRecord] = field(default_factory=list)
+    _known: tuple[object, list[SearchState]] = (None, [])  # and the trials' states at the time
 
     @property
     def name(self) -> str:
         return f"{self.arm.name} [{self.study.part}]" if self.study.part else self.arm.name
 
+    def searches(self) -> list[SearchState]:
+        """One, or while settling one for each round."""
+        if (now := (self.seeds, [trial.state for trial in self.trials])) != self._known[0]:
+            self._known = now, self._searches()
+        return self._known[1]
+
+    def _searches(self) -> list[SearchState]:
+        usable = defaultdict(list)
+        for trial in self.trials:
+            usable[trial.round if trial.phase == "search" else None].append(trial)
+        replicates = usable[None]
+        if not self.settling:
+            return [
+                SearchState.of(self.study, self.mode, 0, range(self.seeds), usable[0] + replicates)
+            ]
+        # Round 1 has the seeds of the ordinary search. Up to the first trial that was pruned, that
+        # search is what round 1 would be, so those trials are not run again.
+        pruned = [trial.number for trial in usable[0] if trial.state == "pruned"]
+        usable[1][:0] = [t for t in usable[0] if not pruned or t.number < min(pruned)]
+        return [
+            SearchState.of(
+                self.study, self.mode, n + 1, range(n, n + 1), usable[n + 1] + replicates
+            )
+            for n in range(self.seeds)
+        ]
+
     @property
     def search(self) -> list[TrialRecord]:
-        return [t for t in self.trials if t.phase == "search" and t.number < self.study.budget]
-
-    @property
-    def searching(self) -> bool:
-        return sum(trial.finished for trial in self.search) < self.study.budget
-
-    @property
-    def leader(self) -> TrialRecord | None:
-        """A pruned trial leads only if every trial that ran longer failed or diverged."""
-        return best(self.search, self.mode) or best(self.search, self.mode, "pruned")
-
-    @property
-    def winner_id(self) -> int | None:
-        """0 with nothing to search; None while the search runs, or if it found nothing."""
-        if not self.study.budget:
-            return 0
-        leader = None if self.searching else self.leader
-        return leader.id if leader else None
+        return [trial for each in self.searches() for trial in each.trials("search")]
 
     @property
     def replicates(self) -> list[TrialRecord]:
-        winner = self.winner_id
-        own = (t for t in self.trials if t.phase == "replicate" and t.winner == winner)
-        return sorted((t for t in own if t.number < self.seeds), key=lambda t: t.number)
+        return [trial for each in self.searches() for trial in each.trials("replicate")]
+
+    @property
+    def leader(self) -> TrialRecord | None:
+        return best((each.leader for each in self.searches() if each.leader), self.mode)
 
     @property
     def best_replicate(self) -> TrialRecord | None:
         return best(self.replicates, self.mode)
 
     def finished(self) -> list[TrialRecord]:
-        return [trial for trial in [*self.search, *self.replicates] if trial.finished]
+        slots = (slot for each in self.searches() for slot in each.slots)
+        return [slot.trial for slot in slots if slot.trial and slot.trial.finished]
 
     def planned(self) -> int:
-        hopeless = not self.searching and self.winner_id is None
-        return self.study.budget + (0 if hopeless else self.seeds)
+        return sum(each.planned for each in self.searches())
 
-    def next_missing(self, active: Iterable[int]) -> tuple[Phase, int] | None:
-        """The phase and number of a trial that is neither finished nor active, and can start."""
-        phase: Phase
-        if self.searching:
-            phase, trials, wanted = "search", self.search, self.study.budget
-        elif self.winner_id is not None:
-            phase, trials, wanted = "replicate", self.replicates, self.seeds
-        else:
-            return None
-        taken = {trial.number for trial in trials if trial.finished or trial.id in active}
-        return next(((phase, number) for number in range(wanted) if number not in taken), None)
+    def missing_search_trials(self) -> int:
+        return sum(slot.phase == "search" for each in self.searches() for slot in each.missing())
+
+    def is_done(self) -> bool:
+        return not any(each.missing() for each in self.searches())
+
+    def rounds_done(self) -> int:
+        """Without a gap, from the first."""
+        unfinished = (each.round - 1 for each in self.searches() if each.missing())
+        return next(unfinished, self.seeds) if self.settling else 0
 
     def with_weights(self) -> dict[int, TrialRecord]:
-        """By winner, the replicate whose weights are kept: the best that it has ever had. So
-        there is one whenever `trials` or `seeds` go back to an earlier number."""
-        own = [trial for trial in self.trials if trial.phase == "replicate"]
-        found = (
-            best([t for t in own if t.winner == w], self.mode) for w in {t.winner for t in own}
-        )
-        return {trial.winner: trial for trial in found if trial}
+        """The replicates whose weights are kept: the best that each winner has ever had, and one
+        for all rounds. So there is one when `trials` or `seeds` go back to an earlier number."""
+        rivals = defaultdict(list)
+        for trial in self.trials:
+            if trial.phase == "replicate":
+                rivals[_weights_key(trial)].append(trial)
+        return {key: kept for key, each in rivals.items() if (kept := best(each, self.mode))}
+
+    def to_export(self) -> TrialRecord | None:
+        kept, keys = self.with_weights(), {_weights_key(trial) for trial in self.replicates}
+        return best((kept[key] for key in sorted(keys) if key in kept), self.mode)
+
+
+def _weights_key(replicate: TrialRecord) -> int:
+    return -1 if replicate.round and replicate.winner else replicate.winner
 
 
 def trials_done(studies: Collection[StudyState]) -> tuple[int, int]:
@@ -98,7 +110,8 @@ def study_states(layout: Layout, trials: Sequence[TrialRecord]) -> dict[str, Stu
     by_study = defaultdict(list)
     for trial in trials:
         by_study[trial.study].append(trial)
+    mode, settling = layout.objective.mode, layout.settle is not None
     return {
-        study_id: StudyState(arm, study, layout.seeds, layout.objective.mode, by_study[study_id])
-        for study_id, (arm, study) in layout.studies().items()
+        id_: StudyState(arm, study, layout.seeds_of(id_), mode, settling, by_study[id_])
+        for id_, (arm, study) in layout.studies().items()
     }

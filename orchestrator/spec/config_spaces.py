@@ -35,6 +35,13 @@ class ConfigSpace:
     def config(self, params: Config) -> CheckedConfig:
         return _checked_parts(self.loaded, self.arm, params)[self.part]
 
+    def allows(self, key: str, value: Any) -> bool:
+        """Whether the trainable's check accepts this value of a searched key."""
+        try:
+            return self.config(_points(self.ranges)[0] | {key: value}) is not None
+        except ValueError:
+            return False
+
     def fixed(self, config: Config) -> Config:
         """By dotted key, the settings that are not searched and have an effect."""
         others = [*self.ranges, *self.unused]
@@ -72,11 +79,13 @@ def list_spaces(loaded: LoadedSpec, arms: list[Arm]) -> list[ConfigSpace]:
 
 def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpace]:
     """The same arms for --quick. What arms differ in, and what --set gave, is kept."""
-    budget = {
+    budget: dict[str, Any] = {
         key: min(getattr(loaded.spec, key) or most, most)
         for key, most in QUICK_BUDGET.items()
         if key not in loaded.overridden
     }
+    if (settle := loaded.spec.settle) and "settle.max_rounds" not in loaded.overridden:
+        budget["settle"] = settle.model_copy(update={"max_rounds": min(settle.max_rounds, 4)})
     loaded = replace(loaded, spec=loaded.spec.model_copy(update=budget))
     by_arm = {space.arm.name: space for space in spaces}
     kept = {key.removeprefix("base.") for key in loaded.overridden}
@@ -225,6 +234,10 @@ def _check_budget(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
             message = f'a grid needs a choice or int range, and "{key}" has neither'
             raise places.error(message, *space.arm.spellings(key))
     total = sum(space.budget + spec.seeds for space in spaces)
+    if spec.settle:
+        total = spec.settle.max_rounds * sum(space.budget + 1 for space in spaces)
+        if len({space.arm.name for space in spaces}) < 2:
+            raise places.error("there is nothing to settle with one arm. Add another.", "settle")
     if total > limits.MAX_TRIALS:
         message = f"this makes {total:,} trials, and the limit is {limits.MAX_TRIALS:,}"
-        raise places.error(message, "trials", "seeds")
+        raise places.error(message, "settle", "trials", "seeds")

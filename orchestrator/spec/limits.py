@@ -7,4 +7,5 @@ MAX_VALUES = 100_000  # with every alias written out
 MAX_EXTENDS = 16
 MAX_ARMS = 1_000
 MAX_TRIALS = 100_000  # in a whole sweep
+MAX_ROUNDS = 1_000
 MAX_NAME = 100  # characters in the name of a sweep

@@ -32,6 +32,12 @@ class Resources(_Strict):
     """GPUs per trial. By default any GPUs are used."""
 
 
+class Settle(_Strict):
+    margin: float = Field(gt=0)
+    """The largest difference in the objective that does not matter."""
+    max_rounds: int = Field(default=20, ge=2, le=limits.MAX_ROUNDS)
+
+
 class Spec(_Strict):
     """A sweep."""
 
@@ -55,6 +61,8 @@ class Spec(_Strict):
     """Search trials per arm. By default 12, or the whole of a grid."""
     seeds: int = Field(5, ge=1, le=limits.MAX_TRIALS)
     """Replicates per arm."""
+    settle: Settle | None = None
+    """Repeat each search, with one seed for its winner, until every comparison has an answer."""
     seed: int = 0
     """The root of all randomness."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
@@ -75,6 +83,7 @@ _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
     (): Spec,
     ("objective",): Objective,
     ("resources",): Resources,
+    ("settle",): Settle,
 }
 
 
@@ -88,6 +97,8 @@ def validate(document: dict[str, Any], places: Places) -> Spec:
         if error["type"] == "extra_forbidden":
             known = _SECTIONS[path[:-1]].model_fields
             message = f'unknown key "{key}". {suggest(path[-1], [*known, "extends"])}'
+        elif error["type"] == "missing":
+            message, key = f'"{key}" is missing', ".".join(path[:-1])
         else:
             should = error["msg"].removeprefix("Input ").replace("valid dictionary", "mapping")
             should = should.split(" or instance of")[0].replace("valid ", "")

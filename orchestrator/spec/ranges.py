@@ -15,11 +15,16 @@ KINDS = ("uniform", "loguniform", "int", "choice")
 class Range:
     kind: str
     values: list[Any]  # the choices, or [low, high]
+    widen: bool = False  # no part of `written`, since it only adds trials to a search
 
     @classmethod
     def parse(cls, key: str, written: Any) -> "Range":
         try:
-            return cls(*_checked(written))
+            own = dict(written) if isinstance(written, dict) else {}
+            widen = own.pop("widen", False)
+            if not isinstance(widen, bool) or (widen and "choice" in own):
+                raise InputError("can have widen: true or false, unless it is a choice")
+            return cls(*_checked(own), widen)
         except InputError as error:
             raise InputError(f'the range of "{key}" {error}', key) from None
 

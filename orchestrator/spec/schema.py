@@ -19,7 +19,7 @@ def spec_schema() -> Schema:
     properties["search"]["additionalProperties"] = {"$ref": "#/$defs/Range"}
     schema["$defs"]["Range"] = {
         "type": ["object", "null"],
-        "properties": {kind: _values(kind) for kind in KINDS},
+        "properties": {kind: _values(kind) for kind in KINDS} | {"widen": {"type": "boolean"}},
         "additionalProperties": {"$ref": "#/$defs/Range"},
     }
     return schema | {

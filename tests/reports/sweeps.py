@@ -15,6 +15,9 @@ from orchestrator.reports.results import (
     StudyResult,
     TrialResult,
 )
+from orchestrator.reports.sections.findings import findings
+from orchestrator.reports.summary import shown_metrics
+from orchestrator.reports.tables import build_tables
 from trainables.data.metrics import SCORERS, share_of_overall
 
 SPACE = {"frozen.lr": {"loguniform": [1e-4, 1e-1]}, "dropout": {"uniform": [0, 0.5]}}
@@ -135,3 +138,8 @@ def grid_sweep(values, skill, **sizes):
         name = ", ".join(f"{key}={value}" for key, value in ablated.items())
         arms.append(make_arm(name, skill(*combination), ablated=ablated, **sizes))
     return sweep(*arms)
+
+
+def said(results):
+    tables = build_tables(results)
+    return " ".join(findings(results, shown_metrics(tables), tables.effects))

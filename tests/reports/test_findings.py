@@ -2,16 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.reports.sections.findings import findings
-from orchestrator.reports.summary import notices, shown_metrics
-from orchestrator.reports.tables import build_tables
+from orchestrator.reports.summary import notices
 from orchestrator.reports.wording import number_format
-from tests.reports.sweeps import make_arm, plain_arm, sweep
-
-
-def said(results):
-    tables = build_tables(results)
-    return " ".join(findings(results, shown_metrics(tables), tables.effects))
+from tests.reports.sweeps import make_arm, plain_arm, said, sweep
 
 
 def test_a_clear_winner_is_named_with_its_gain():
@@ -37,6 +30,14 @@ def test_an_arm_far_noisier_than_the_rest_is_not_credited_with_their_reach():
     assert "With “d”, only a larger difference would show" in text
 
 
+def test_the_reach_of_a_noisy_arm_does_not_contradict_the_verdict_on_a_steady_one():
+    steady = plain_arm("a", [0.50, 0.51, 0.49]), plain_arm("b", [0.588, 0.599, 0.577])
+    text = said(sweep(*steady, plain_arm("c", [0.4, 0.6, 0.5])))
+    assert "“b” (+0.088) is better" in text
+    assert "For this arm, a difference of about 0.4" in text
+    assert "A smaller one shows in arms that vary less." in text
+
+
 def test_a_small_evaluation_set_calls_for_more_rows():
     text = said(sweep(*(make_arm(name, 0.7, seeds=10, rows=60) for name in "ab")))
     assert "takes a larger evaluation set" in text
@@ -59,6 +60,8 @@ def test_added_seeds_are_disclosed():
     assert notices(results) == []
     (notice,) = notices(replace(results, earlier_seeds=[3, 5]))
     assert "finished with 3 and 5; it now has 8 seeds" in notice
+    (notice,) = notices(sweep(make_arm("a", 0.5, trials=4), earlier_trials=[2]))
+    assert "Search trials were added after this sweep had finished with 2; it now has 4" in notice
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,20 @@ def test_importance_finds_the_setting_that_matters():
     assert abs(shares["dropout"]) < 0.15
 
 
+def test_importance_is_left_out_where_it_could_be_chance():
+    assert importances(make_arm("a", 0.7, trials=6, seeds=0).studies[0], "max") == {}
+    study = make_arm("a", 0.7, trials=12, seeds=0).studies[0]
+    shown = 0
+    for seed in range(100):
+        scores = np.random.default_rng(seed).random(12)
+        noise = [
+            replace(t, state="complete", objective=s)
+            for t, s in zip(study.search, scores, strict=True)
+        ]
+        shown += bool(importances(replace(study, search=noise), "max"))
+    assert shown <= 10
+
+
 @pytest.mark.parametrize(("mode", "best", "worst"), [("max", max, min), ("min", min, max)])
 def test_expected_best_is_the_mean_over_all_possible_draws(mode, best, worst):
     study = make_arm("a", 0.7, trials=4, seeds=0).studies[0]

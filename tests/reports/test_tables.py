@@ -163,6 +163,34 @@ def test_an_unfinished_search_is_flagged_with_its_budget():
 def test_a_seed_that_changes_nothing_is_flagged():
     table = ablation(plain_arm("a", [0.5] * 3), plain_arm("b", [0.6] * 3))
     assert list(table["flags"]) == ["no-spread"] * 2
+    row = table.loc["b", "overall"]
+    assert (row["verdict"], row["best"], np.isnan(row["p_holm"])) == ("unclear", False, True)
+
+
+def test_one_more_right_answer_at_every_seed_is_not_taken_for_certainty():
+    scores = np.array([0.80, 0.81, 0.83])
+    for gain, verdict in ((0.01, "unclear"), (0.1, "better")):
+        row = ablation(plain_arm("a", scores), plain_arm("b", scores + gain)).loc["b", "overall"]
+        assert (row["verdict"], row["delta_high"] > gain + 0.005) == (verdict, True)
+
+
+@pytest.mark.parametrize(("scale", "high"), [(1, 1), (100, 100)])
+def test_an_interval_stays_within_the_known_range_of_its_metric(scale, high):
+    arm = plain_arm("a", np.array([0.55, 0.8, 0.9]) * scale, "heldout/accuracy")
+    row = ablation(arm, metric="accuracy").iloc[0]
+    assert (row["high"], row["low"] / scale) == (high, pytest.approx(0.302, abs=1e-3))
+
+
+def test_an_arm_that_lost_replicates_can_lose_but_not_win():
+    def verdict(scores):
+        arm = plain_arm("b", scores)
+        lost = replicate(3, {}, state="diverged")
+        arm = with_study(arm, replicates=[*arm.studies[0].replicates, lost])
+        return ablation(plain_arm("a", [0.60, 0.62, 0.60, 0.61]), arm).loc["b", "overall"][
+            "verdict"
+        ]
+
+    assert (verdict(HIGH), verdict(LOW)) == ("unclear", "worse")
 
 
 def test_predictions_that_do_not_give_the_score_are_not_used():

@@ -63,7 +63,7 @@ def awkward(tmp_path_factory):
 
 
 def test_a_full_sweep_gets_every_section_and_plot(tmp_path):
-    arms = [make_arm(name, skill, trials=8) for name, skill in (("a", 0.5), ("b", 0.8))]
+    arms = [make_arm(name, skill, trials=12) for name, skill in (("a", 0.5), ("b", 0.8))]
     fields = {"command": "orchestrate sweep x.yaml", "references": {"Paper": {"sst": 0.529}}}
     write_reports(sweep(*arms, notices=["On the sample."], **fields), tmp_path)
     page = (tmp_path / "report.md").read_text()

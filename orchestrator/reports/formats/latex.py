@@ -50,6 +50,8 @@ ESCAPES = str.maketrans(
         "“": "``",
         "”": "''",
         "▲": r"$\blacktriangle$",
+        "≈": r"$\approx$",
+        "±": r"$\pm$",
         "▼": r"$\blacktriangledown$",
     }
 )

@@ -27,7 +27,12 @@ from orchestrator.reports.results import Results, StudyResult
 from orchestrator.reports.summary import ShownMetric, main_metric
 from orchestrator.reports.wording import quoted
 
-VERDICTS = {"better": ("#0072B2", "o"), "worse": ("#D55E00", "s"), "unclear": ("#777777", "o")}
+VERDICTS = {
+    "better": ("#0072B2", "o"),
+    "worse": ("#D55E00", "s"),
+    "equivalent": ("#009E73", "D"),
+    "unclear": ("#777777", "o"),
+}
 MOST_ROWS = 60
 MOST_PANELS = 4
 LOSS = "train/loss"
@@ -43,7 +48,8 @@ def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[F
     rows = [row for row in main_metric(results, drawn).rows if row.arm in kept]
     caption = (
         f"Differences from the baseline {quoted(results.baseline)}, with 95% intervals. Filled "
-        "marks are verdicts, after Holm's correction: blue circles better, red squares worse."
+        "marks are verdicts: blue circles better, red squares worse"
+        f"{', green diamonds equivalent' * bool(results.settle)}."
     )
     if len(rows) > 12:
         rows.sort(key=lambda row: -row.delta if math.isfinite(row.delta) else math.inf)

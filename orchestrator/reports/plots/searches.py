@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from orchestrator.reports.cells import SIGNS
 from orchestrator.reports.document import Figure
+from orchestrator.reports.luck import scored_trials
 from orchestrator.reports.plots.canvas import (
     CHARACTER,
     GREY,
@@ -28,7 +29,7 @@ from orchestrator.reports.plots.canvas import (
     ticks,
 )
 from orchestrator.reports.results import Results, StudyResult, TrialResult
-from orchestrator.reports.searches import expected_best, is_number, scored_trials
+from orchestrator.reports.searches import expected_best, is_number
 from orchestrator.reports.wording import rounded_setting, shortened
 from orchestrator.spec.arms import value_name
 

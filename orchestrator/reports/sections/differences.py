@@ -6,9 +6,9 @@ from typing import Any
 
 from orchestrator.reports.document import Block, PageTable, Paragraph
 from orchestrator.reports.results import Results
-from orchestrator.reports.sections.findings import seeds_would_help, too_close
+from orchestrator.reports.sections.certainty import seeds_would_help, too_close
 from orchestrator.reports.statistics import POWER
-from orchestrator.reports.summary import ShownMetric, main_metric
+from orchestrator.reports.summary import ShownMetric, main_metric, verdict_text
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import number, p_text, with_span
 
@@ -24,6 +24,12 @@ def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[
         "interval stands alone, while p has Holm's correction over the arms of its metric, so an "
         "interval may exclude 0 and the verdict still be unclear."
     )
+    if results.settle:
+        note = (
+            "Differences are paired by round and, where predictions were saved, by example, over "
+            "the rounds that both arms ran. Intervals and p allow for the repeated looks, and p "
+            "also for the number of arms."
+        )
     if any(too_close(metric) for metric in tested):
         note += (
             f" “Detectable” is the true difference that would get a verdict about {POWER:.0%} of "
@@ -35,7 +41,7 @@ def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[
 def difference_table(metric: ShownMetric) -> PageTable:
     close = {row.arm for row in too_close(metric)}
     rows = [
-        [row.arm, metric.delta(row), p_text(row.p_holm), row.verdict]
+        [row.arm, metric.delta(row), p_text(row.p_holm), verdict_text(row)]
         + (outlook(metric, row) if row.arm in close else ["", ""])
         for row in metric.rows
         if row.verdict != "baseline"
@@ -53,8 +59,6 @@ def difference_table(metric: ShownMetric) -> PageTable:
 
 
 def outlook(metric: ShownMetric, row: Any) -> list[str]:
-    if not row.detectable:
-        return ["", "no"]
     if seeds_would_help(row):
         advice = f"yes: {number(row.detectable_twice_seeds, metric.form)} with twice the seeds"
     else:

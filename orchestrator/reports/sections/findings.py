@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import median
-from typing import Any
 
 import pandas as pd
 
 from orchestrator.reports.cells import OVERALL, SIGNS
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
-from orchestrator.reports.statistics import ALPHA
-from orchestrator.reports.summary import ShownMetric, main_metric
+from orchestrator.reports.sections.certainty import scope, stops, undecided, within_luck
+from orchestrator.reports.summary import MOST_NAMED, ShownMetric, flagged, main_metric, names
 from orchestrator.reports.wording import counted, listed, number, quoted
 
-WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable difference to this share
-NOISIER = 1.5  # arms whose detectable difference is this many times the median are set apart
-MOST_NAMED = 4
 CAUTIONS = {
     "collapsed": "had replicates that collapsed to one answer",
     "untrained": "had a part that was never trained",
@@ -32,6 +27,8 @@ def findings(results: Results, metrics: Sequence[ShownMetric], effects: pd.DataF
         progress(main),
         leader(main),
         against_baseline(main),
+        *stops(results, main),
+        within_luck(results, main),
         undecided(main),
         grid_effects(main, effects[effects["metric"] == main.name]),
         by_metric([metric for metric in metrics if metric is not main], in_brief),
@@ -40,14 +37,6 @@ def findings(results: Results, metrics: Sequence[ShownMetric], effects: pd.DataF
         scope(results, main),
     ]
     return [sentence for sentence in sentences if sentence]
-
-
-def flagged(rows: Sequence[Any], flag: str) -> list[Any]:
-    return [row for row in rows if flag in row.flags.split()]
-
-
-def names(rows: Sequence[Any]) -> str:
-    return f"{len(rows)} arms" if len(rows) > MOST_NAMED else listed(quoted(r.arm) for r in rows)
 
 
 def progress(metric: ShownMetric) -> str:
@@ -94,6 +83,8 @@ def against_baseline(metric: ShownMetric) -> str:
             clauses.append(f"{len(gains)} arms are {verdict}, most of all {gains[0]}")
         elif gains:
             clauses.append(f"{listed(gains)} {'is' if len(gains) == 1 else 'are'} {verdict}")
+    if same := [row for row in metric.rows if row.verdict == "equivalent"]:
+        clauses.append(f"{names(same)} {'is' if len(same) == 1 else 'are'} equivalent")
     if not clauses:
         return ""
     (base,) = (row for row in metric.rows if row.verdict == "baseline")
@@ -116,47 +107,6 @@ def grid_effects(metric: ShownMetric, effects: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def too_close(metric: ShownMetric) -> list[Any]:
-    """The rows that were tested and gave no verdict."""
-    return [row for row in metric.rows if row.p_holm >= ALPHA]
-
-
-def seeds_would_help(row: Any) -> bool:
-    return bool(row.detectable_twice_seeds < WORTH_IT * row.detectable)
-
-
-def undecided(metric: ShownMetric) -> str:
-    rows = too_close(metric)
-    if not rows:
-        alone = len(metric.rows) > 1 and max(row.n_seeds for row in metric.rows) == 1
-        return "One seed cannot tell a difference from luck, so there is no verdict." * alone
-    start = f"The data cannot tell {names(rows)} from the baseline"
-    spread = [row for row in rows if row.detectable > 0]
-    if not spread:
-        return f"{start}: the scores are the same at every seed."
-    sizes = [
-        median(getattr(row, column) for row in spread)
-        for column in ("detectable", "detectable_twice_seeds", "detectable_any_seeds")
-    ]
-    now, twice, floor = (number(size, metric.form) for size in sizes)
-    reach = f"This sweep could have detected a difference of about {now} or more."
-    if not math.isfinite(sizes[0]):
-        return f"{start}."
-    if metric.out_of_reach(sizes[0]):
-        reach = "This sweep is too small to detect a difference of any size reliably."
-    if 2 * sum(map(seeds_would_help, spread)) >= len(spread):
-        advice = f"More seeds would help: twice as many would detect about {twice}."
-    else:
-        advice = (
-            f"More seeds would help little: to detect less than about {floor} takes a larger "
-            "evaluation set."
-        )
-    text = f"{start}, which does not show that they are equal. {reach} {advice}"
-    if noisier := [row for row in spread if row.detectable > NOISIER * sizes[0]]:
-        text += f" With {names(noisier)}, only a larger difference would show: see Differences."
-    return text
-
-
 def by_metric(metrics: Sequence[ShownMetric], clause: Callable[[ShownMetric], str]) -> str:
     """Metrics of which the same is true share a sentence."""
     alike: dict[str, list[str]] = {}
@@ -174,8 +124,7 @@ def in_brief(metric: ShownMetric) -> str:
     if clauses:
         return "; ".join([f"{clauses[0]} than the baseline", *clauses[1:]])
     tested = [row for row in metric.rows if math.isfinite(row.p_holm)]
-    all_close = tested and len(tested) == len(too_close(metric))
-    return "no arm clearly differs from the baseline" if all_close else ""
+    return "no arm clearly differs from the baseline" if tested else ""
 
 
 def cautions(metrics: Sequence[ShownMetric]) -> str:
@@ -202,15 +151,3 @@ def below_trivial(metric: ShownMetric) -> str:
         return ""
     verb = "scores" if len(rows) == 1 else "score"
     return f"{names(rows)} {verb} no higher than the trivial predictor"
-
-
-def scope(results: Results, metric: ShownMetric) -> str:
-    budgets = {study.budget for arm in results.arms for study in arm.studies}
-    if not any(math.isfinite(row.p_holm) for row in metric.rows):
-        return ""
-    if budgets == {0}:
-        return "Nothing was searched, so verdicts are about each arm at the spec's fixed settings."
-    return (
-        "Verdicts are about the settings that each arm's search found in at most "
-        f"{counted(max(budgets), 'trial')}, not about the best that an arm could do."
-    )

@@ -63,6 +63,7 @@ def seed_count(cells: Sequence[Any]) -> str:
 
 def score_entry(metric: ShownMetric, row: Any) -> PageCell:
     mark = (" ▲" if row.delta > 0 else " ▼") if row.verdict in ("better", "worse") else ""
+    mark += " ≈" * (row.verdict == "equivalent")
     return PageCell(metric.score(row) + mark, bold=row.best)
 
 
@@ -85,6 +86,8 @@ def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
         sentences.append(
             f"▲ and ▼: clearly above or below the baseline {quoted(results.baseline)}."
         )
+    if results.settle and any(row.verdict == "equivalent" for row in rows):
+        sentences.append(f"≈: within ±{results.settle.margin:g} of the baseline.")
     if any(row.best for row in rows):
         sentences.append("Bold: clearly ahead of every other arm.")
     if any(metric.scorer == OVERALL for metric in metrics):

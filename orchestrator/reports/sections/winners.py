@@ -22,6 +22,8 @@ def winner_table(results: Results) -> list[Block]:
         f"{results.sampler}, pruner {results.pruner}). The winner's own val score includes its "
         "luck; that of its replicates is from fresh seeds."
     )
+    if results.settle:
+        note += " Each round had a winner: these are from the round whose replicate is best on val."
     headers = ["Arm", *keys, "Trials", "Pruned", "Val, winner", "Val, replicates"]
     return [PageTable(headers, "n" * (len(keys) + 1) + "dddd", rows, note)]
 
@@ -43,9 +45,7 @@ def winner_row(
     return [
         f"{arm.name} ({study.part})" if study.part else arm.name,
         *values,
-        str(study.budget)
-        if len(study.search) == study.budget
-        else f"{len(study.search)} of {study.budget}",
+        str(len(study.search)) + f" of {study.budget}" * (len(study.search) < study.budget),
         str(sum(trial.state == "pruned" for trial in study.search)),
         number((max if mode == "max" else min)(searched, default=math.nan), form),
         number(sum(replicated) / len(replicated) if replicated else math.nan, form),

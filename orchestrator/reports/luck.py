@@ -1,0 +1,62 @@
+"""The luck of a search: how much a score would vary if the search were run again."""
+
+import math
+
+import numpy as np
+
+from orchestrator.reports.cells import SIGNS, Cell
+from orchestrator.reports.results import Results, StudyResult, TrialResult
+
+RIVAL_SPREADS = 3  # how far behind the winner, in seed deviations, a trial could still have won
+
+
+def search_luck(results: Results, cell: Cell, metric: str) -> float:
+    """The variance that an arm's searches add to its score."""
+    score = cell.measurement.scores.mean()
+    parts = [study_luck(results, study, metric, score) for study in cell.studies if study.budget]
+    return sum(parts) / len(cell.studies) ** 2
+
+
+def study_luck(results: Results, study: StudyResult, metric: str, score: float) -> float:
+    """The variance of the winner's val score, if the trials were drawn again from those that ran
+    (Dodge et al. 2019). One trial out of many possible ones says nothing of it."""
+    ranked = candidates(study, SIGNS[results.mode])
+    if len(ranked) < 2:
+        return 0.0 if study.exhaustive else math.inf
+    if all(f"val/{metric}" in trial.metrics for trial in ranked):
+        values = np.array([trial.metrics[f"val/{metric}"] for trial in ranked])
+    else:  # the metric is taken to vary by the same share as the objective does
+        values = np.array([objective(trial) for trial in ranked])
+        values = values * abs(score / values[-1]) if values[-1] else values
+    draws = float(len(ranked))
+    if results.sampler == "tpe" and draws >= 4:
+        # Its first trials are spread over each range, so a short search misses the good region far
+        # less often than free draws would. This allowance for that was chosen by simulation.
+        draws = max(draws, math.sqrt(12 * draws))
+    chances = chances_to_win(len(ranked), draws)
+    return float(chances @ (values - chances @ values) ** 2)
+
+
+def chances_to_win(trials: int, draws: float) -> np.ndarray:
+    """For each trial, from the worst to the best, the chance that it is the best of `draws`."""
+    return np.diff(np.linspace(0, 1, trials + 1) ** draws)
+
+
+def candidates(study: StudyResult, sign: int) -> list[TrialResult]:
+    """The trials that another search might end with, from the worst to the best."""
+    ranked = sorted(scored_trials(study), key=lambda trial: sign * objective(trial))
+    if not study.exhaustive or not ranked:
+        return ranked
+    # Every search of a whole grid tries the same points, and only noise can change its winner.
+    again = [t.objective for t in study.replicates if t.objective is not None]
+    reach = RIVAL_SPREADS * np.std(again, ddof=1) if len(again) > 1 else math.inf
+    return [t for t in ranked if abs(objective(t) - objective(ranked[-1])) <= reach]
+
+
+def scored_trials(study: StudyResult) -> list[TrialResult]:
+    finished = [trial for trial in study.search if trial.state in ("complete", "pruned")]
+    return [trial for trial in finished if trial.objective is not None]
+
+
+def objective(trial: TrialResult) -> float:
+    return trial.objective or 0.0

@@ -1,0 +1,36 @@
+"""While settling: look at the finished rounds, and say how many each study needs next."""
+
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.records import Layout, Look
+
+
+def with_looks(layout: Layout, ledger: Ledger) -> Layout:
+    """The layout with every look that the ledger's trials allow. It writes nothing."""
+    if not layout.settle:
+        return layout
+    # These bring scipy, which `status` and a spec's errors should not wait for.
+    from orchestrator.ledger.reading import results_of
+    from orchestrator.reports.cells import read_columns
+    from orchestrator.reports.settling import deciding_column, take_looks
+
+    every_round = dict.fromkeys(layout.studies(), layout.settle.looks[-1])
+    results = results_of(ledger, layout.model_copy(update={"rounds": every_round}))
+    column = deciding_column(results, read_columns(results))
+    taken, looks, rounds = take_looks(results, column), {}, dict[str, int]()
+    for arm, baseline in results.pairs():
+        looks[arm.name] = own = [
+            Look(
+                rounds=look.rounds or 0,
+                delta=float(look.delta.mean),
+                low=look.low,
+                high=look.high,
+                verdict=look.verdict,
+                stopped=look.stopped,
+            )
+            for look in taken[arm.name]
+        ]
+        seen = own[-1].rounds if own else 0
+        wanted = seen if own and own[-1].stopped else layout.settle.after(seen)
+        for study in (*arm.studies, *baseline.studies):
+            rounds[study.id] = max(rounds.get(study.id, 0), wanted)
+    return layout.model_copy(update={"looks": looks, "rounds": rounds})
