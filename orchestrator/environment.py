@@ -21,6 +21,8 @@ DEFAULTS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the searcher keeps to the cluster's capacity itself
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
+    # Under `uv run`, Ray would upload the working folder, and install it again for the workers.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
 

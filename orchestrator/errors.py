@@ -1,5 +1,10 @@
 """Why a sweep ends early. After any of these, the same command resumes it."""
 
+import fcntl
+import os
+import tempfile
+from pathlib import Path
+
 
 class SweepError(RuntimeError):
     """The sweep stopped before its end. `status` is the command's exit status."""
@@ -7,6 +12,10 @@ class SweepError(RuntimeError):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+class StorageError(OSError):
+    """--storage keeps failing. That is no fault of the trial that met it."""
 
 
 def disk_full(cause: object) -> SweepError:
@@ -17,3 +26,25 @@ def is_disk_full(error: BaseException) -> bool:
     """By the message, since torch, safetensors and SQLite each wrap it in a type of their own."""
     signs = ("No space left on device", "Disk quota exceeded", "database or disk is full")
     return any(sign in str(error) for sign in signs)
+
+
+def disk_trouble(folder: Path) -> str:
+    """What keeps a database from working in this folder, if a try shows it. SQLite says only
+    "disk I/O error", of an exceeded quota and of a file system without locks alike."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            try:
+                fcntl.lockf(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.lockf(probe, fcntl.LOCK_UN)
+                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                return (
+                    f"the file system of {folder} has no file locks ({error.strerror}). Keep the "
+                    "sweep on another disk, with --out, or have this one mounted with locks."
+                )
+            probe.write(os.urandom(1 << 20))
+            os.fsync(probe.fileno())
+    except OSError as error:
+        if is_disk_full(error):
+            return str(disk_full(f"{error.strerror} in {folder}"))
+    return ""

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.cli.progress import Display
 from orchestrator.cluster.launch import RayBackend
 from orchestrator.environment import set_defaults
-from orchestrator.errors import SweepError, disk_full, is_disk_full
+from orchestrator.errors import StorageError, SweepError, disk_full, disk_trouble, is_disk_full
 from orchestrator.execution import cache_size
 from orchestrator.execution.backend import Backend
 from orchestrator.ledger.database import Ledger
@@ -77,6 +77,10 @@ def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledge
     except (OSError, sqlite3.OperationalError) as error:
         if is_disk_full(error):
             raise disk_full(error) from error
+        if isinstance(error, StorageError):
+            raise SweepError(f"{error}\nWhen it works again, run the same command.") from error
+        if trouble := disk_trouble(sweep.folder):
+            raise SweepError(trouble) from error
         raise
 
 

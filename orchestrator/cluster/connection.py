@@ -6,13 +6,16 @@ import os
 import secrets
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster.ray_internals import container_cores, set_multi_node, without_api_server
+import psutil
+
+from orchestrator.cluster.ray_internals import container_cores, reread_variables, without_api_server
 from orchestrator.environment import set_defaults
 from trainables.digests import digest
 from trainables.errors import InputError
@@ -37,7 +40,7 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
         raise InputError(
             'Ray is running in this process. Call ray.shutdown(), or pass address="auto".'
         )
-    set_multi_node(os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0")
+    reread_variables()
     with _temporary_folder(owner) as folder:
         try:
             with without_api_server(), contextlib.redirect_stdout(sys.stderr):
@@ -49,9 +52,28 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
                     _temp_dir=str(folder),
                     **_QUIET,
                 )
-            yield folder
+            with _agents_ending_with_this_process():
+                yield folder
         finally:
             ray.shutdown()
+
+
+@contextlib.contextmanager
+def _agents_ending_with_this_process() -> Iterator[None]:
+    """After `kill -9` the system ends Ray's servers, but their two agents spend a minute trying
+    to report that. The watcher's input closes when this process ends, however it does."""
+    agents = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            parent = child.parent()
+            if parent and parent.name() == "raylet" and "agent" in str(child.cmdline()[:3]).lower():
+                agents.append(str(child.pid))
+    command = ["sh", "-c", 'read -r _ || kill -9 "$@" 2> /dev/null', "sh", *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 @contextlib.contextmanager
@@ -64,6 +86,7 @@ def existing_cluster(address: str, owner: Path) -> Iterator[Path]:
             f"--address {address}: give the head's host:port or auto, on one of the cluster's "
             "nodes. From elsewhere, use ray job submit."
         )
+    reread_variables()
     joined = not ray.is_initialized()
     packages = [str(Path(__file__).parents[2] / name) for name in ("orchestrator", "trainables")]
     passed_on = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import ray
@@ -11,7 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster.placement import Node, Share, slots
 from orchestrator.cluster.ray_internals import autoscaler_config
-from orchestrator.execution.storage import SharedStorage, without_credentials
+from orchestrator.errors import StorageError
+from orchestrator.execution.storage import SharedStorage
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -75,11 +77,11 @@ class Capacity:
 
 def check_storage(storage: SharedStorage) -> None:
     """Every node must read what the driver writes, and write what the driver reads."""
-    shown, probe = without_credentials(storage.uri), f"probe/{os.urandom(8).hex()}"
+    storage, probe = replace(storage, waits=()), f"probe/{os.urandom(8).hex()}"
     try:
         storage.put(probe, {})
-    except (OSError, ValueError) as error:
-        raise InputError(f"--storage {shown} cannot be written: {error}") from error
+    except StorageError as error:
+        raise InputError(str(error)) from None
     workers = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     answer = ray.remote(num_cpus=0)(_answer)
     answers = [
@@ -95,7 +97,7 @@ def check_storage(storage: SharedStorage) -> None:
             )
             if problem:
                 where = f"the node {node['NodeManagerHostname']} ({node['NodeID'][:8]})"
-                raise InputError(f"--storage {shown} does not work from {where}: {problem}")
+                raise InputError(f"--storage {storage} does not work from {where}: {problem}")
     finally:
         storage.delete(probe)
 

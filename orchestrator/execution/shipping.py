@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import StorageError
 from orchestrator.execution.storage import SharedStorage
 from orchestrator.planning.inputs import map_paths, paths_in
 from trainables.cache import Cache
@@ -63,7 +64,7 @@ def receive(value: Any, storage: SharedStorage) -> Any:
 
     def download(draft: Path) -> None:
         if not storage.fetch(f"inputs/{value.parcel}", draft):
-            raise OSError(f"the input {value.parcel} is missing from --storage")
+            raise StorageError(f"the input {value.parcel} is missing from --storage")
 
     return Cache().entry("input", value.parcel, download) / value.name
 

@@ -4,15 +4,23 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
-from urllib.parse import urlsplit
+from typing import BinaryIO, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
 
 from pyarrow import fs
 
+from orchestrator.errors import StorageError, is_disk_full
 from trainables.folders import CONTENTS, empty_folder, file_sizes, is_whole, replacing, seal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Method = Callable[Concatenate["SharedStorage", P], T]
 
 
 class LocalStorage:
@@ -37,27 +45,54 @@ class LocalStorage:
         shutil.rmtree(self.root / name, ignore_errors=True)
 
 
+def _retried(method: Method[P, T]) -> Method[P, T]:
+    """Waits out a passing fault. The error of a lasting one never shows the credentials."""
+
+    @functools.wraps(method)
+    def patiently(storage: "SharedStorage", /, *arguments: P.args, **named: P.kwargs) -> T:
+        waits = list(storage.waits)
+        while True:
+            try:
+                return method(storage, *arguments, **named)
+            except (OSError, ValueError) as error:
+                if is_disk_full(error) or isinstance(error, StorageError):
+                    raise
+                if not waits:
+                    cause = str(error).replace(_escaped(storage.uri), str(storage))
+                    raise StorageError(f"--storage {storage} failed: {cause}") from None
+            time.sleep(waits.pop(0))
+
+    return patiently
+
+
+@dataclass(frozen=True, repr=False)
 class SharedStorage:
     """A place that every node reaches. S3 cannot rename, so a folder counts as whole once its
     list of contents, which is written last, is there."""
 
-    def __init__(self, uri: str) -> None:
-        self.uri = uri
+    uri: str
+    waits: tuple[float, ...] = (1, 4, 15)  # seconds before each further attempt
+
+    def __repr__(self) -> str:
+        return without_credentials(self.uri)
 
     def within(self, name: str) -> "SharedStorage":
-        place, mark, query = self.uri.partition("?") if "://" in self.uri else (self.uri, "", "")
-        return SharedStorage(f"{place.rstrip('/')}/{name}{mark}{query}")
+        uri = _escaped(self.uri)
+        place, mark, query = uri.partition("?") if "://" in uri else (uri, "", "")
+        return replace(self, uri=f"{place.rstrip('/')}/{name}{mark}{query}")
 
     def _open(self, name: str) -> tuple[fs.FileSystem, str]:
         if "://" not in self.uri:
             return fs.LocalFileSystem(), f"{self.uri}/{name}"
-        filesystem, root = _filesystem(self.uri)
+        filesystem, root = _filesystem(_escaped(self.uri))
         return filesystem, f"{root}/{name}"
 
+    @_retried
     def has(self, name: str) -> bool:
         filesystem, path = self._open(name)
         return filesystem.get_file_info(f"{path}/{CONTENTS}").is_file
 
+    @_retried
     def put(self, name: str, files: dict[str, Path]) -> None:
         filesystem, path = self._open(name)
         for relative, file in files.items():
@@ -75,6 +110,7 @@ class SharedStorage:
         self.publish(name, folder)
         shutil.rmtree(folder)
 
+    @_retried
     def fetch(self, name: str, target: Path) -> bool:
         if not self.has(name):
             return False
@@ -91,11 +127,13 @@ class SharedStorage:
         empty_folder(target)
         return False
 
+    @_retried
     def names(self, parent: str) -> list[str]:
         filesystem, path = self._open(parent)
         listing = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
         return [info.base_name for info in listing]
 
+    @_retried
     def delete(self, name: str) -> None:
         filesystem, path = self._open(name)
         if filesystem.get_file_info(path).type == fs.FileType.Directory:
@@ -126,8 +164,16 @@ def _link(source: str, target: str) -> None:
         shutil.copy(source, target)
 
 
-def without_credentials(uri: str) -> str:
-    parts = urlsplit(uri)
-    if not parts.netloc:
+def _escaped(uri: str) -> str:
+    """AWS's secret keys hold slashes, and people paste them as they are."""
+    if not (parts := re.fullmatch(r"(s3://[^/:@]+:)(.*)(@[^@]*)", uri)):
         return uri
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    return parts[1] + quote(parts[2], safe="%") + parts[3]
+
+
+def without_credentials(uri: str) -> str:
+    """A password may hold any character, so everything up to the last @ goes."""
+    scheme, mark, rest = uri.partition("://")
+    if not mark or rest.startswith("/"):
+        return uri
+    return scheme + mark + rest.rpartition("@")[2].partition("?")[0]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import disk_trouble
 from orchestrator.ledger.migrations import FORMAT_VERSION, migrate
 from orchestrator.ledger.records import Layout, TrialRecord
 from trainables.contract import SavedPredictions
@@ -43,7 +44,8 @@ class Ledger:
         try:
             [version] = self._db.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
-            raise InputError(f"{self.folder / FILE} cannot be read: {error}") from error
+            cause = disk_trouble(self.folder) or error
+            raise InputError(f"{self.folder / FILE} cannot be read: {cause}") from error
         if version > FORMAT_VERSION:
             message = f"{self.folder} was written by a newer Beaker Sweeps. Upgrade to open it."
             raise InputError(message)

@@ -16,6 +16,7 @@ import orchestrator
         ("ray._private.node:Node.start_head_processes", "self.start_api_server("),
         ("ray._private.services", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.utils:get_num_cpus", "def get_num_cpus("),
+        ("ray._private.worker", "if ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV:"),
         ("ray._private.state:state.get_cluster_config", "def get_cluster_config("),
         ("ray.tune.experiment:Trial", "self.temporary_state.ray_actor ="),
     ],
