@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trainables.trial import Trial
 
 Phase = Literal["prepare", "search", "replicate"]
-State = Literal["running", "complete", "pruned", "diverged", "failed"]
+State = Literal["running", "complete", "pruned", "diverged", "failed", "invalid"]
 Mode = Literal["max", "min"]
 
 # A trainable chooses its own keys, so these types say only how far a config has come.

@@ -37,13 +37,40 @@ def flatten(settings: Mapping[str, Any]) -> Config:
     return flat
 
 
-def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
-    """Mappings merge. Anything else, lists and null included, replaces."""
+def flatten_to(settings: Mapping[str, Any], keys: Iterable[str]) -> Config:
+    """Like `flatten`, but a list that one of the keys reaches into is given element by element."""
+    parents = {parent for key in keys for parent in lineage(key)[1:]}
+    flat = flatten(settings)
+    while lists := [key for key in flat if key in parents and isinstance(flat[key], list)]:
+        flat = flatten(flat | {key: _by_position(flat[key]) for key in lists})
+    return flat
+
+
+def _by_position(elements: list[Any]) -> Config:
+    return {str(position): element for position, element in enumerate(elements)}
+
+
+def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str = "") -> Config:
+    """Mappings merge, and `layers.0` sets one element of a list. Anything else, lists and null
+    included, replaces."""
     merged = dict(settings)
     for key, value in nest(overrides).items():
-        both_mappings = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both_mappings else value
+        old, name = merged.get(key), prefix + key
+        if isinstance(value, Mapping) and isinstance(old, Mapping):
+            value = merge(old, value, f"{name}.")
+        elif isinstance(old, list) and _are_positions(value):
+            elements = _by_position(old)
+            for position in value.keys() - elements.keys():
+                size = f"{name} has {len(old)} elements, counted from 0"
+                raise InputError(f'there is no "{name}.{position}": {size}', f"{name}.{position}")
+            value = list(merge(elements, value, f"{name}.").values())
+        merged[key] = value
     return merged
+
+
+def _are_positions(value: Any) -> bool:
+    keys = list(value) if isinstance(value, Mapping) else []
+    return bool(keys) and all(key.removeprefix("-").isdecimal() for key in keys)
 
 
 def without_nulls(settings: Mapping[str, Any]) -> Config:

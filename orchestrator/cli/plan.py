@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli import options
 from orchestrator.spec.durations import format_duration
@@ -42,6 +42,7 @@ def plan(
 
 def _print_arms(layout: "Layout") -> None:
     from orchestrator.spec.arms import value_name
+    from orchestrator.spec.directions import WORDING
 
     every = [study.settings for arm in layout.arms for study in arm.studies]
     same = {k: v for k, v in every[0].items() if all(each.get(k, ...) == v for each in every)}
@@ -62,12 +63,26 @@ def _print_arms(layout: "Layout") -> None:
             for key in (key for key in study.settings if key not in same):
                 print(f"    {key}: {value_name(study.settings[key])}")
             for key, searched in study.space.items():
-                [(kind, values)] = searched.items()
-                print(f"    {key}: searched, {kind} [{', '.join(map(value_name, values))}]")
+                print(f"    {key}: searched, {_range_text(searched)}")
                 if key in study.limits:
                     print(
                         "      and may widen as far as [{:.3g}, {:.3g}]".format(*study.limits[key])
                     )
+    if layout.named_seeds:
+        print(f"\nSeeds: {', '.join(map(str, layout.named_seeds))}")
+    objective = layout.objective
+    print(f"\nObjective: val/{objective.metric}, {WORDING[objective.mode]}")
+    for metric, mode in layout.directions.items():
+        if metric != objective.metric:
+            print(f"  {metric}: {WORDING[mode]}")
+
+
+def _range_text(searched: dict[str, Any]) -> str:
+    from orchestrator.spec.arms import value_name
+
+    (kind, values), *options = searched.items()
+    named = [name if value is True else f"{name} {value}" for name, value in options]
+    return ", ".join([f"{kind} [{', '.join(map(value_name, values))}]", *named])
 
 
 def _print_estimate(expected: "SweepCost", cause: str) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from orchestrator.reports.results import (
     StudyResult,
     TrialResult,
 )
+from orchestrator.reports.wording import counted
 from orchestrator.search.study_state import StudyState, study_states
 from orchestrator.spec.ranges import Range, space_size
 from trainables.contract import Phase
@@ -60,15 +61,36 @@ def results_of(ledger: Ledger, layout: Layout) -> Results:
         metric=layout.objective.metric,
         mode=layout.objective.mode,
         settle=layout.settle,
+        notices=[*layout.notices, *_left_out(layout, by_study.values())],
+        directions=layout.directions,
         earlier_seeds=earlier.get("seeds", ()),
         earlier_trials=earlier.get("trials", ()),
         earlier_rounds=earlier.get("rounds", ()),
         wall_seconds=ledger.fact("wall_seconds", 0.0),
         shared_seconds=ledger.fact("shared_seconds", 0.0),
         **layout.model_dump(
-            include={"seeds", "design", "sampler", "pruner", "notices", "references", "command"}
+            include={"seeds", "design", "sampler", "pruner", "references", "command"}
         ),
     )
+
+
+def _left_out(layout: Layout, studies: Collection[StudyState]) -> Iterator[str]:
+    """Notices of what ran or was drawn, and is in no table."""
+    if rejecting := [trial for each in studies for trial in each.search if trial.rejected]:
+        count = counted(sum(len(trial.rejected) for trial in rejecting), "invalid point")
+        yield f"The searches skipped {count} at no cost in budget ({rejecting[0].rejection})."
+    dropped = {
+        trial.seed
+        for each in studies
+        for trial in each.trials
+        if trial.phase == "replicate" and trial.finished and trial.number not in each.numbers
+        if layout.named_seeds or trial.number < 0
+    }
+    if dropped:
+        yield (
+            f"The seeds were changed after {counted(len(dropped), 'other seed')} had run. Choosing "
+            "seeds after seeing their scores can make a false verdict."
+        )
 
 
 def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState]) -> str:
@@ -83,6 +105,8 @@ def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> 
     study, searches = state.study, state.searches()
     current = {trial.id for trial in state.finished()}
     superseded = [trial for trial in state.trials if trial.finished and trial.id not in current]
+    # Where a space ran out of valid points, the rest of the budget was never a trial.
+    unused = sum(t.state == "invalid" and not t.winner for t in searches[0].trials("search"))
     searching = any(each.searching for each in searches)
     winner = state.best_replicate if state.settling else None if searching else searches[0].leader
     space = {key: Range.parse(key, written) for key, written in study.space.items()}
@@ -92,22 +116,26 @@ def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> 
 
     def finished(phase: Phase) -> list[TrialResult]:
         found = ((each.round, trial) for each in searches for trial in each.trials(phase))
-        return [convert(replace(trial, round=n)) for n, trial in found if trial.finished]
+        return [convert(replace(trial, round=n)) for n, trial in found if _ran(trial)]
 
     return StudyResult(
         id=study.id,
         part=study.part,
         space={key: searched.written() for key, searched in space.items()},
-        budget=study.budget,
+        budget=max(study.budget - unused, min(study.budget, 1)),
         winner=winner.params if winner else None if study.budget else {},
         search=finished("search"),
         replicates=finished("replicate"),
-        superseded=[convert(trial) for trial in superseded],
+        superseded=[convert(trial) for trial in superseded if _ran(trial)],
         rounds=state.rounds_done(),
         exhaustive=study.budget
         >= space_size({k: Range.parse(k, w) for k, w in study.space.items()}),
         searching=searching,
     )
+
+
+def _ran(trial: TrialRecord) -> bool:
+    return trial.finished and trial.state != "invalid"
 
 
 def _trial(

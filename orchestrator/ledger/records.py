@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from orchestrator.search.rounds import RoundPlan
 from orchestrator.spec.model import Objective
-from trainables.contract import Phase, State
+from trainables.contract import Mode, Phase, State
 from trainables.keys import Config
 
 
@@ -56,6 +56,8 @@ class Layout(BaseModel):
     notices: list[str]
     references: dict[str, dict[str, float]]
     command: str
+    named_seeds: list[int] = []  # if the spec lists them; `seeds` is then their count
+    directions: dict[str, Mode] = {}  # the spec's `metrics`
     settle: RoundPlan | None = None
     looks: dict[str, list[Look]] = {}  # while settling, by each arm that is compared
     rounds: dict[str, int] = {}  # that those looks call for, by study
@@ -86,7 +88,7 @@ class Layout(BaseModel):
 class TrialRecord:
     study: str
     phase: Phase
-    number: int  # within the study and phase, from 0
+    number: int  # within the study and phase, from 0; see `replicate_numbers` for named seeds
     seed: int
     params: Config
     winner: int = 0  # the id of the search trial that it repeats, or whose range it widens
@@ -103,6 +105,8 @@ class TrialRecord:
     ended: float | None = None
     round: int = 0  # from 1 if it ran while settling
     environment: dict[str, str] = field(default_factory=dict)  # its code, versions and machine
+    rejected: list[Config] = field(default_factory=list)  # the invalid points that it drew first
+    rejection: str = ""  # why the last of them was invalid
 
     @property
     def finished(self) -> bool:

@@ -173,9 +173,10 @@ def _fetch(
         notices=[SAMPLE_NOTICE] * sample + [QUICK_NOTICE] * request.quick,
         command=request.command(folder, sample),
         settle=_round_plan(loaded.spec, spaces),
-        **spec.model_dump(
-            include={"objective", "seeds", "design", "sampler", "pruner", "references"}
-        ),
+        seeds=spec.seed_count,
+        named_seeds=spec.named_seeds,
+        directions=spec.metrics,
+        **spec.model_dump(include={"objective", "design", "sampler", "pruner", "references"}),
     )
     return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
 
@@ -184,5 +185,5 @@ def _round_plan(spec: Spec, spaces: Sequence[ConfigSpace]) -> RoundPlan | None:
     """With nothing to search, a round is one seed, so `seeds` is the least number of rounds."""
     if not spec.settle:
         return None
-    least = 0 if any(space.budget for space in spaces) else spec.seeds
+    least = 0 if any(space.budget for space in spaces) else spec.seed_count
     return RoundPlan.of(spec.settle.margin, spec.settle.max_rounds, least)

@@ -15,19 +15,13 @@ from orchestrator.reports.results import (
     TrialResult,
 )
 from orchestrator.reports.statistics import Measurement, combine, measure
+from orchestrator.spec.directions import evident_mode
 from trainables.data.metrics import SCORERS, share_of_overall
 
 OVERALL = "overall"
 SIGNS = {"max": 1, "min": -1, "": 0}  # a score times its mode's sign is better when higher
 # A trainable may round its scores, so its predictions need only reproduce them this closely.
 TOLERANCE = 1e-3
-# The spec gives a direction for the objective alone. Other metrics go by the words in their names.
-MODE_WORDS = {
-    "min": "loss|err|errors?|mse|mae|rmse|nll|perplexity|ppl|wer|cer|ece|brier|seconds|time"
-    "|latency",
-    "max": "accuracy|acc|f1|auc|auroc|precision|recall|pearson|spearman|matthews|mcc|r2|bleu"
-    "|rouge|ndcg|mrr|reward|score|overall",
-}
 SHARES = "accuracy|acc|f1|auc|auroc|precision|recall|bleu|rouge|ndcg|mrr"
 RANGE_WORDS = (
     (SHARES, 0, 1),
@@ -83,13 +77,12 @@ def completed(study: StudyResult) -> list[TrialResult]:
 def mode_of(metric: str, cells: Mapping[str, Cell], results: Results) -> str:
     if metric == results.metric:
         return results.mode
+    if metric in results.directions:
+        return results.directions[metric]
     stored = [cell.tasks[metric][0] for cell in cells.values() if metric in cell.tasks]
     if any(predictions.examples.scorer != "mean" for predictions in stored):
         return "max"
-    for mode, words in MODE_WORDS.items():
-        if has_word(metric, words):
-            return mode
-    return results.mode if results.metric == OVERALL else ""
+    return evident_mode(metric)
 
 
 def read_cell(arm: ArmResult, metric: str, split: str) -> Cell:

@@ -187,7 +187,7 @@ def mismatch(case: Case) -> list[str]:
     return [case.column.metric] if case.cell.mismatch else []
 
 
-@flag("It is not known whether higher is better, so there is no verdict")
+@flag("No verdict until the spec's `metrics` says whether max or min is better")
 def no_direction(case: Case) -> list[str]:
     return [] if case.column.mode else [case.column.metric]
 

@@ -60,7 +60,7 @@ class StudyResult:
 
     id: str
     part: str  # the task's name if the arm trains one model per task, else ""
-    space: Mapping[str, Mapping[str, list[Any]]]  # {"frozen.lr": {"loguniform": [1e-4, 0.1]}}
+    space: Mapping[str, Mapping[str, Any]]  # {"frozen.lr": {"loguniform": [1e-4, 0.1]}}
     budget: int  # trials planned for a search, before any widening; 0 with nothing to search
     winner: Mapping[str, Any] | None  # None while the search runs, or if no trial completed
     search: Sequence[TrialResult] = ()
@@ -107,6 +107,7 @@ class Results:
     command: str = ""  # reproduces the sweep
     wall_seconds: float = 0.0
     shared_seconds: float = 0.0  # spent on work that trials share, such as the encoder pass
+    directions: Mapping[str, Mode] = field(default_factory=dict)  # declared, by metric
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts
 
     def pairs(self) -> list[tuple[ArmResult, ArmResult]]:

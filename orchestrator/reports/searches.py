@@ -12,12 +12,13 @@ from orchestrator.reports.luck import chances_to_win, scored_trials
 from orchestrator.reports.results import StudyResult, TrialResult
 from orchestrator.reports.statistics import ALPHA
 from orchestrator.spec.arms import value_name
+from orchestrator.spec.ranges import Range
 
 EDGE = 0.05  # this share of a range, at either end, is its edge
 FEWEST_FOR_IMPORTANCE = 10
 POINTS_OF_A_CURVE = 200
 
-SearchedRange = Mapping[str, list[Any]]
+SearchedRange = Mapping[str, Any]
 
 
 def edges(study: StudyResult) -> dict[str, str]:
@@ -27,15 +28,16 @@ def edges(study: StudyResult) -> dict[str, str]:
     return {key: end for key, end in ends.items() if end}
 
 
-def end_of(value: Any, searched: SearchedRange) -> str:
-    ((kind, values),) = searched.items()
+def end_of(value: Any, stored: SearchedRange) -> str:
+    searched = Range.read(stored)
+    kind, values = searched.kind, searched.values
     if not all(is_number(entry) for entry in values):
         return ""
     low, high = min(values), max(values)
     # With two values every winner is at an end, which says nothing.
-    if low == high or {"choice": len(set(values)), "int": high - low + 1}.get(kind, 3) < 3:
+    if low == high or searched.size < 3:
         return ""
-    scale = np.log if kind == "loguniform" else float
+    scale = np.log if searched.is_log else float
     place = (scale(value) - scale(low)) / (scale(high) - scale(low))
     edge = 0 if kind == "choice" else EDGE
     # A range that starts at 0, as for dropout or warmup, cannot be widened there.
@@ -61,7 +63,7 @@ def importances(study: StudyResult, mode: str) -> dict[str, float]:
     for key, searched in study.space.items():
         if not all(key in trial.params for trial in trials):
             continue
-        terms = regressors([trial.params[key] for trial in trials], next(iter(searched)))
+        terms = regressors([trial.params[key] for trial in trials], Range.read(searched))
         weights, _, used, _ = np.linalg.lstsq(terms, ranks)
         if 1 < used < len(trials) - 1:
             unexplained = ((ranks - terms @ weights) ** 2).sum() / (len(trials) - used)
@@ -89,10 +91,10 @@ def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
     return pd.Series([places[entry] for entry in standings], dtype=float).rank().to_numpy()
 
 
-def regressors(values: Sequence[Any], kind: str) -> np.ndarray:
-    if kind == "choice":
+def regressors(values: Sequence[Any], searched: Range) -> np.ndarray:
+    if searched.kind == "choice":
         return pd.get_dummies([value_name(value) for value in values]).to_numpy(float)
-    places = np.log(values) if kind == "loguniform" else np.array(values, dtype=float)
+    places = np.log(values) if searched.is_log else np.array(values, dtype=float)
     return np.vander((places - places.mean()) / (places.std() or 1), 3)
 
 

@@ -68,7 +68,8 @@ class ScoreTable:
         yield table
 
     def block(self, metric: ShownMetric) -> list[list[Text]]:
-        rows = [[Text(one_line(metric.name), "bold cyan"), Text(metric.scale, "cyan")]]
+        scale = ", ".join(filter(None, [metric.scale, "higher is better" * (metric.mode == "max")]))
+        rows = [[Text(one_line(metric.name), "bold cyan"), Text(scale, "cyan")]]
         rows += [self.row(metric, row) for row in metric.rows]
         if math.isfinite(metric.trivial):
             trivial = number(metric.trivial, metric.form)

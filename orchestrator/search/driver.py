@@ -1,5 +1,6 @@
 """Decides what runs next, and writes what comes back to the ledger. Nothing here knows of Ray."""
 
+import functools
 import random
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ from orchestrator.ledger.folder import append_log
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.planning.inputs import InputWatch, paths_in, source_files
 from orchestrator.planning.resolution import Sweep
-from orchestrator.search import pruning
+from orchestrator.search import invalid_points, pruning
 from orchestrator.search.looks import with_looks
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.search_state import SearchState, Slot
@@ -31,6 +32,7 @@ from trainables.keys import Config
 from trainables.updates import Update, metrics_of
 
 HOPELESS_FAILURES = 4  # alike, with no success, and at least one in each study
+HOPELESS_POINTS = 32  # in their place, where the searched settings may be to blame
 MAX_ERROR_LENGTH = 1_000
 
 
@@ -76,9 +78,12 @@ class Driver:
             return Work(index, "prepare", self.jobs.all[index])
         while (trial := self._next_trial()) is not None:
             self.active[trial.id] = _Attempt(trial)
+            if trial.phase == "search" and not trial.params:
+                self._end_without_point(trial)
+                continue
             try:
                 config = self.sweep.config(trial.study, trial.params)
-            except ValueError as error:  # values that are each allowed, but not together
+            except ValueError as error:
                 self._finish(self.active[trial.id], "failed", str(error))
                 continue
             self.stages.start(trial)
@@ -88,6 +93,7 @@ class Driver:
 
     def on_reply(self, work: Work, reply: Reply) -> bool:
         """Whether the work should go on."""
+        invalid = reply.notes.pop(invalid_points.NOTE, None)
         self.notes |= reply.notes
         if reply.disk_full:
             raise disk_full(reply.error)
@@ -100,6 +106,9 @@ class Driver:
         trial.notes |= reply.notes
         trial.environment = reply.environment | self.code
         append_log(self.sweep.folder, trial.id, reply.log)
+        if invalid is not None:
+            self._reject(attempt, invalid)
+            return False
         if reply.checkpointed:
             self.faults[trial.id] = 0
         for count, update in enumerate(reply.updates, 1):
@@ -145,38 +154,64 @@ class Driver:
             if study.study.id in self.stages.held:
                 continue
             trial = slot.trial or self._new_trial(study.study.id, search, slot)
+            if trial.phase == "search" and not trial.params:
+                propose = functools.partial(self._propose, trial, search, slot)
+                invalid_points.draw_valid(trial, propose, self.sweep.spaces[trial.study].config)
             if self.stages.must_wait(trial):  # for a stage that another is training
                 continue
             if not slot.trial:
                 self.ledger.add(trial)
                 study.trials.append(trial)
+            elif trial.rejected:
+                self.ledger.save(trial)
             return trial
         return None
 
     def _new_trial(self, study_id: str, search: SearchState, slot: Slot) -> TrialRecord:
         root = round_root(self.spec.seed, search.round if slot.phase == "search" else 0)
+        if slot.phase == "replicate":
+            self.samplers.pop((study_id, search.round), None)
         return TrialRecord(
             study_id,
             slot.phase,
             slot.number,
             training_seed(root, slot.phase, slot.number),
-            self._settings(study_id, search, slot, root),
+            slot.winner.params if slot.winner and slot.phase == "replicate" else {},
             winner=slot.winner.id if slot.winner else 0,
             started=time.time(),
             round=search.round,
         )
 
-    def _settings(self, study_id: str, search: SearchState, slot: Slot, root: int) -> Config:
+    def _propose(self, trial: TrialRecord, search: SearchState, slot: Slot) -> Config | None:
+        """A search trial's next point, if one is left."""
+        root, rejections = round_root(self.spec.seed, search.round), len(trial.rejected)
         if slot.winner and slot.part:
-            place = random.Random(derive_seed(root, "widen", slot.number)).random()
-            return slot.winner.params | {slot.part.key: value_at(slot.part.stretch, place)}
-        if slot.phase == "replicate":
-            self.samplers.pop((study_id, search.round), None)
-            return slot.winner.params if slot.winner else {}
-        if (key := (study_id, search.round)) not in self.samplers:
+            place = random.Random(derive_seed(root, "widen", slot.number) + rejections).random()
+            params = slot.winner.params | {slot.part.key: value_at(slot.part.stretch, place)}
+            return params if rejections < invalid_points.MAX_IN_A_STRETCH else None
+        if (key := (trial.study, search.round)) not in self.samplers:
             spec = self.spec.model_copy(update={"seed": root})
-            self.samplers[key] = Sampler(spec, self.sweep.spaces[study_id].ranges)
-        return self.samplers[key].propose(slot.number, search.trials("search"))
+            self.samplers[key] = Sampler(spec, self.sweep.spaces[trial.study].ranges)
+        peers = search.trials("search") + [trial] * (not slot.trial)
+        return self.samplers[key].propose(slot.number, peers, rejections)
+
+    def _end_without_point(self, trial: TrialRecord) -> None:
+        self._finish(self.active[trial.id], *invalid_points.ending(trial))
+        if trial.state == "failed" and (study := self.studies[trial.study]).leader is None:
+            raise SweepError(f'in "{study.name}", {trial.error}\nNarrow its search space.')
+
+    def _reject(self, attempt: _Attempt, reason: str) -> None:
+        """The trial itself declared its point invalid. A search trial goes back in line."""
+        trial = attempt.trial
+        if trial.phase != "search":
+            self._finish(attempt, "failed", f"its settings are invalid: {reason}")
+            return
+        append_log(self.sweep.folder, trial.id, f"{trial.params} is invalid: {reason}\n".encode())
+        self.retention.release(trial, self.studies[trial.study])
+        invalid_points.reject(trial, reason)
+        self.ledger.save(trial)
+        del self.active[trial.id]
+        self.stages.end(trial.id)
 
     def _outcome(self, attempt: _Attempt, update: Update) -> tuple[State, str] | None:
         """The state and the reason with which this update ends the trial, if it does."""
@@ -235,8 +270,11 @@ class Driver:
 
     def _stop_if_hopeless(self) -> None:
         first, studies = self.failures[0], self.studies.values()
+        enough = HOPELESS_FAILURES
+        if invalid_points.may_be_the_point(first):
+            enough = max(enough, min(HOPELESS_POINTS, sum(each.study.budget for each in studies)))
         if (
-            len(self.failures) >= HOPELESS_FAILURES
+            len(self.failures) >= enough
             and all(trial.error == first.error for trial in self.failures)
             and {trial.study for trial in self.failures} == self.studies.keys()
             and all(t.state in ("failed", "running") for each in studies for t in each.trials)

@@ -40,7 +40,12 @@ class SearchState:
 
     @classmethod
     def of(
-        cls, study: Study, mode: Mode, round_: int, seeds: range, trials: Sequence[TrialRecord]
+        cls,
+        study: Study,
+        mode: Mode,
+        round_: int,
+        seeds: Sequence[int],
+        trials: Sequence[TrialRecord],
     ) -> "SearchState":
         """`trials` are those that it may use, and of two for one slot the later is used."""
         stored = {(trial.phase, trial.number, trial.winner): trial for trial in trials}

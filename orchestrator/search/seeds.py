@@ -1,5 +1,7 @@
 """Every random stream comes from the spec's seed and a purpose, and never from the arm."""
 
+from collections.abc import Sequence
+
 from trainables.digests import digest
 
 
@@ -12,6 +14,14 @@ def round_root(root: int, round_: int) -> int:
     return derive_seed(root, "round", round_) if round_ > 1 else root
 
 
+def replicate_numbers(count: int, named: Sequence[int]) -> Sequence[int]:
+    """Counted replicates are 0, 1, 2 and so on. One with a named seed s is -1 - s, and not its
+    place in the list: so the ledger finds it by its seed, however the list has changed."""
+    return [-1 - seed for seed in named] or range(count)
+
+
 def training_seed(root: int, phase: str, number: int) -> int:
     """Search trials share one seed. Each replicate has a fresh one."""
+    if number < 0:
+        return -1 - number
     return derive_seed(root, phase) if phase == "search" else derive_seed(root, phase, number)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.ledger.records import ArmLayout, Layout, Study, TrialRecord
 from orchestrator.search.search_state import SearchState, best
+from orchestrator.search.seeds import replicate_numbers
 from trainables.contract import Mode
 
 
@@ -17,7 +18,13 @@ class StudyState:
     mode: Mode
     settling: bool = False
     trials: list[TrialRecord] = field(default_factory=list)
+    named_seeds: Sequence[int] = ()
     _known: tuple[object, list[SearchState]] = (None, [])  # and the trials' states at the time
+
+    @property
+    def numbers(self) -> Sequence[int]:
+        """Of the replicates that it should have."""
+        return replicate_numbers(self.seeds, self.named_seeds)
 
     @property
     def name(self) -> str:
@@ -35,9 +42,7 @@ class StudyState:
             usable[trial.round if trial.phase == "search" else None].append(trial)
         replicates = usable[None]
         if not self.settling:
-            return [
-                SearchState.of(self.study, self.mode, 0, range(self.seeds), usable[0] + replicates)
-            ]
+            return [SearchState.of(self.study, self.mode, 0, self.numbers, usable[0] + replicates)]
         # Round 1 has the seeds of the ordinary search. Up to the first trial that was pruned, that
         # search is what round 1 would be, so those trials are not run again.
         pruned = [trial.number for trial in usable[0] if trial.state == "pruned"]
@@ -112,6 +117,8 @@ def study_states(layout: Layout, trials: Sequence[TrialRecord]) -> dict[str, Stu
         by_study[trial.study].append(trial)
     mode, settling = layout.objective.mode, layout.settle is not None
     return {
-        id_: StudyState(arm, study, layout.seeds_of(id_), mode, settling, by_study[id_])
+        id_: StudyState(
+            arm, study, layout.seeds_of(id_), mode, settling, by_study[id_], layout.named_seeds
+        )
         for id_, (arm, study) in layout.studies().items()
     }

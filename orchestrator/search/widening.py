@@ -94,13 +94,13 @@ def _furthest(searched: Range, good: float, far: float, is_legal: Callable[[floa
 
 def place_of(searched: Range, value: float) -> float:
     """0 at the range's first end and 1 at its second, on its own scale."""
-    low, high, at = map(math.log if _is_log(searched) else float, [*searched.values, value])
+    low, high, at = map(math.log if searched.is_log else float, [*searched.values, value])
     return (at - low) / (high - low)
 
 
 def value_at(searched: Range, place: float) -> float:
     low, high = searched.values
-    value = low * (high / low) ** place if _is_log(searched) else low + (high - low) * place
+    value = low * (high / low) ** place if searched.is_log else low + (high - low) * place
     return _on_step(searched, value)
 
 
@@ -114,9 +114,5 @@ def _on_step(searched: Range, value: float, towards: float | None = None) -> flo
     return round(first + choose(steps) * step, 12)
 
 
-def _is_log(searched: Range) -> bool:
-    return searched.kind == "loguniform"
-
-
 def _step(searched: Range) -> float:
-    return 1 if searched.kind == "int" else 0
+    return searched.step or int(searched.kind == "int")

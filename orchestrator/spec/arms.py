@@ -11,7 +11,7 @@ from orchestrator.spec.document import Places
 from orchestrator.spec.model import Spec
 from orchestrator.spec.ranges import Range
 from trainables.errors import InputError, suggest
-from trainables.keys import Config, flatten, is_within, merge, without_nulls
+from trainables.keys import Config, flatten, flatten_to, is_within, merge, without_nulls
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,11 @@ def _arm(
     # Removals come last, or a key within a removed stage would bring that stage back.
     for key, value in sorted(overrides.items(), key=lambda override: override[1] is None):
         settings = merge(settings, {key: value})
-    leaves = flatten(settings)
+    # One element of a list may be searched, unless this arm sets that element or list.
+    leaves = flatten_to(settings, search)
+    own = flatten(overrides)
+    elements = leaves.keys() - flatten(settings).keys()
+    leaves = {k: v for k, v in leaves.items() if k not in elements or is_within(k, own)}
     fixed = [key for key, value in leaves.items() if value not in (None, {})]
     removed = [key for key, value in leaves.items() if value is None]
     free = {

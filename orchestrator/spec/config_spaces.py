@@ -6,7 +6,9 @@ is explored by one study.
 """
 
 import contextlib
+import itertools
 import math
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +20,19 @@ from orchestrator.spec.model import DEFAULT_TRIALS, Spec
 from orchestrator.spec.ranges import Ranges, space_size
 from trainables.contract import CheckedConfig, WrittenConfig
 from trainables.errors import InputError, suggest
-from trainables.keys import Config, flatten, is_within, lineage, merge, nest, without_nulls
+from trainables.keys import (
+    Config,
+    flatten,
+    flatten_to,
+    is_within,
+    lineage,
+    merge,
+    nest,
+    without_nulls,
+)
 
 QUICK_BUDGET = {"trials": 3, "seeds": 3}
+MAX_DRAWS = 300  # in search of a valid point that has a given value
 
 
 @dataclass(frozen=True)
@@ -38,14 +50,18 @@ class ConfigSpace:
     def allows(self, key: str, value: Any) -> bool:
         """Whether the trainable's check accepts this value of a searched key."""
         try:
-            return self.config(_points(self.ranges)[0] | {key: value}) is not None
+            return (
+                self.config(_points(self.loaded, self.arm, self.ranges)[0] | {key: value})
+                is not None
+            )
         except ValueError:
             return False
 
     def fixed(self, config: Config) -> Config:
         """By dotted key, the settings that are not searched and have an effect."""
         others = [*self.ranges, *self.unused]
-        return {key: value for key, value in flatten(config).items() if not is_within(key, others)}
+        leaves = flatten_to(config, self.ranges)
+        return {key: value for key, value in leaves.items() if not is_within(key, others)}
 
     @property
     def budget(self) -> int:
@@ -79,8 +95,9 @@ def list_spaces(loaded: LoadedSpec, arms: list[Arm]) -> list[ConfigSpace]:
 
 def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpace]:
     """The same arms for --quick. What arms differ in, and what --set gave, is kept."""
-    budget: dict[str, Any] = {
-        key: min(getattr(loaded.spec, key) or most, most)
+    given: Config = {key: getattr(loaded.spec, key) or most for key, most in QUICK_BUDGET.items()}
+    budget: Config = {
+        key: given[key][:most] if isinstance(given[key], list) else min(given[key], most)
         for key, most in QUICK_BUDGET.items()
         if key not in loaded.overridden
     }
@@ -91,7 +108,7 @@ def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpac
     kept = {key.removeprefix("base.") for key in loaded.overridden}
     kept |= {key for s in spaces for key in [*flatten(s.arm.overrides), *s.arm.search]}
     kept -= {key for key in kept if any(other.startswith(f"{key}.") for other in kept)}
-    checked = {name: _checked(loaded, s.arm, _points(s.ranges)[0]) for name, s in by_arm.items()}
+    checked = {name: _first_config(loaded, s.arm, s.ranges) for name, s in by_arm.items()}
     wishes = [
         flatten(loaded.trainable.ask("quick", config, default={})) for config in checked.values()
     ]
@@ -139,10 +156,38 @@ def _checked(loaded: LoadedSpec, arm: Arm, params: Config) -> CheckedConfig:
     return loaded.trainable.check(WrittenConfig(merge(arm.settings, params)), loaded.folder)
 
 
-def _points(ranges: Ranges) -> list[Config]:
-    """One point of the space, then each other probe of each key in turn."""
+def _first_config(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> CheckedConfig:
+    return _checked(loaded, arm, _points(loaded, arm, ranges)[0])
+
+
+def _points(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> list[Config]:
+    """One point of the space, then each other probe of each key in turn. An invalid point gives
+    way to a valid one. If there is none at all, the first stays, so that its error is shown."""
     first = {key: searched.probes()[0] for key, searched in ranges.items()}
-    return [first] + [first | {key: value} for key in ranges for value in ranges[key].probes()[1:]]
+    others = [{key: value} for key in ranges for value in ranges[key].probes()[1:]]
+    if loaded.trainable.is_built_in or not loaded.trainable.hook("check"):
+        return [first] + [first | other for other in others]
+
+    def valid_with(own: Config) -> list[Config]:
+        luck = random.Random(0)
+        count = MAX_DRAWS if ranges.keys() - own.keys() else 0
+        draws = ({k: r.at(luck.random()) for k, r in ranges.items()} for _ in range(count))
+        points = (point | own for point in itertools.chain([first], draws))
+        return list(itertools.islice((p for p in points if _is_valid(loaded, arm, p)), 1))
+
+    found = valid_with({}) or [first]
+    moved = [{key: value} for key, value in first.items() if found[0][key] != value]
+    return found + [point for own in [*moved, *others] for point in valid_with(own)]
+
+
+def _is_valid(loaded: LoadedSpec, arm: Arm, params: Config) -> bool:
+    try:
+        _checked(loaded, arm, params)
+    except ValueError as error:
+        if getattr(error, "key", None):  # it blames a line of the spec, and not this point
+            raise
+        return False
+    return True
 
 
 def _checked_parts(loaded: LoadedSpec, arm: Arm, params: Config) -> dict[str, CheckedConfig]:
@@ -151,7 +196,7 @@ def _checked_parts(loaded: LoadedSpec, arm: Arm, params: Config) -> dict[str, Ch
 
 def _arm_spaces(loaded: LoadedSpec, arm: Arm) -> list[ConfigSpace]:
     ranges = _without_absent_stages(loaded, arm)
-    probed = [_checked_parts(loaded, arm, point) for point in _points(ranges)]
+    probed = [_checked_parts(loaded, arm, point) for point in _points(loaded, arm, ranges)]
     if any(parts.keys() != probed[0].keys() for parts in probed):
         raise InputError("a searched key changes which models are trained. Ablate it instead.")
     spaces = []
@@ -159,7 +204,7 @@ def _arm_spaces(loaded: LoadedSpec, arm: Arm) -> list[ConfigSpace]:
         reasons = [loaded.trainable.unused(parts[part]) for parts in probed]
         unused = {k: why for k, why in reasons[0].items() if all(is_within(k, r) for r in reasons)}
         own = {key: ranges[key] for key in ranges if not is_within(key, unused)}
-        probes = [_checked_parts(loaded, arm, point)[part] for point in _points(own)]
+        probes = [_checked_parts(loaded, arm, point)[part] for point in _points(loaded, arm, own)]
         spaces.append(ConfigSpace(loaded, arm, part, own, probes, unused))
     return spaces
 
@@ -170,7 +215,7 @@ def _without_absent_stages(loaded: LoadedSpec, arm: Arm) -> Ranges:
     safe = {k: r for k, r in arm.search.items() if "." not in k or lineage(k)[-1] in present}
     if len(safe) == len(arm.search) or not loaded.trainable.hook("unused"):
         return arm.search
-    absent = loaded.trainable.unused(_checked(loaded, arm, _points(safe)[0]))
+    absent = loaded.trainable.unused(_first_config(loaded, arm, safe))
     return {k: r for k, r in arm.search.items() if k in safe or lineage(k)[-1] not in absent}
 
 
@@ -211,6 +256,8 @@ def _refuse_idle_settings(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None
 
 
 def _keeps(space: ConfigSpace, key: str, value: Any) -> bool:
+    if any(other.startswith(f"{key}.") for other in flatten(space.arm.overrides)):
+        return value == {} or isinstance(value, list)  # of which the arm sets an element
     return value == {} or (
         key not in space.ranges and flatten(space.arm.settings).get(key, ...) == value
     )
@@ -231,10 +278,13 @@ def _check_budget(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
     spec, places = loaded.spec, loaded.places
     for space in spaces if spec.sampler == "grid" else []:
         for key in (key for key in space.ranges if space.ranges[key].size == math.inf):
-            message = f'a grid needs a choice or int range, and "{key}" has neither'
+            message = f'a grid needs a choice, an int range or a step, and "{key}" has none'
             raise places.error(message, *space.arm.spellings(key))
-    total = sum(space.budget + spec.seeds for space in spaces)
+    total = sum(space.budget + spec.seed_count for space in spaces)
     if spec.settle:
+        if spec.named_seeds:
+            message = "settling draws a fresh seed for each round, so seeds cannot be a list"
+            raise places.error(message, "seeds")
         total = spec.settle.max_rounds * sum(space.budget + 1 for space in spaces)
         if len({space.arm.name for space in spaces}) < 2:
             raise places.error("there is nothing to settle with one arm. Add another.", "settle")

@@ -1,5 +1,6 @@
 """YAML text to plain data, and the place at which each key was written."""
 
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,8 @@ from orchestrator.spec import limits
 from trainables.errors import InputError
 from trainables.keys import lineage
 
+_BARE_WORDS = re.compile("(?i:yes|no|on|off)|None")
+
 
 @dataclass
 class Places:
@@ -21,6 +24,18 @@ class Places:
 
     source: str
     by_key: dict[str, str] = field(default_factory=dict)
+    # How things were spelt, for surprises.py. The pairs are a mapping's dotted key and a key in it.
+    number_keys: list[tuple[str, str]] = field(default_factory=list)
+    quoted_dotted_keys: list[tuple[str, str]] = field(default_factory=list)
+    bare_words: dict[str, str] = field(default_factory=dict)  # such as `no`, by dotted key
+
+    def take_spellings(self, other: "Places", prefix: str = "") -> None:
+        def moved(key: str) -> str:
+            return f"{prefix}.{key}".strip(".")
+
+        self.number_keys += [(moved(parent), key) for parent, key in other.number_keys]
+        self.quoted_dotted_keys += [(moved(at), key) for at, key in other.quoted_dotted_keys]
+        self.bare_words |= {moved(key): word for key, word in other.bare_words.items()}
 
     def error(self, message: str, *keys: str) -> InputError:
         """An error placed at the first of the keys that was written, or else at its parent."""
@@ -99,32 +114,42 @@ def _check_nesting(text: str | bytes, places: Places) -> None:
 
 def _note_places(root: nodes.Node | None, places: Places) -> None:
     pending = [(root, "", 0)]
+    is_json = isinstance(root, nodes.MappingNode) and all(
+        getattr(key, "style", None) for key, _ in root.value
+    )
     for node, prefix, depth in pending:
         if len(pending) > limits.MAX_VALUES or depth > limits.MAX_DEPTH:
             raise places.error(
                 f"with aliases and dotted keys written out, a spec may hold at most "
                 f"{limits.MAX_VALUES:,} values, {limits.MAX_DEPTH} levels deep"
             )
-        if isinstance(node, nodes.SequenceNode):
+        if isinstance(node, nodes.ScalarNode):
+            if not node.style and _BARE_WORDS.fullmatch(node.value):
+                places.bare_words.setdefault(prefix[:-1], node.value)
+        elif isinstance(node, nodes.SequenceNode):
             pending += [(item, prefix, depth + 1) for item in node.value]
         elif isinstance(node, nodes.MappingNode):
             for key, value in node.value:
                 if not isinstance(key, nodes.ScalarNode):
                     raise InputError(f"{places.source}:{key.start_mark.line + 1}: keys are words")
+                if key.style and "." in key.value and not is_json:
+                    places.quoted_dotted_keys.append((prefix[:-1], key.value))
                 for dotted in lineage(prefix + key.value[:1000]):
                     places.by_key.setdefault(dotted, f"{places.source}:{key.start_mark.line + 1}")
                 pending.append((value, f"{prefix}{key.value}.", depth + 1 + key.value.count(".")))
 
 
-def plain(value: Any, places: Places) -> Any:
+def plain(value: Any, places: Places, prefix: str = "") -> Any:
     """JSON's types only, so that settings survive the ledger unchanged."""
     if isinstance(value, dict):
         named = {str(key).lower() if isinstance(key, bool) else str(key): key for key in value}
         if len(named) < len(value):
             raise places.error(f"two of the keys {list(value)} read the same")
-        return {name: plain(value[key], places) for name, key in named.items()}
+        numbers = [name for name, key in named.items() if not isinstance(key, str)]
+        places.number_keys += [(prefix[:-1], name) for name in numbers]
+        return {name: plain(value[key], places, f"{prefix}{name}.") for name, key in named.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, places) for item in value]
+        return [plain(item, places, prefix) for item in value]
     if isinstance(value, Path):
         return str(value)
     if value is None or isinstance(value, str | int | float):

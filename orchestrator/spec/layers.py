@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.spec import limits
 from orchestrator.spec.document import Places, read_file, read_text
+from orchestrator.spec.other_tools import pointer_for
 from orchestrator.spec.ranges import is_range
 from orchestrator.spec.shipped import locate_spec
 from trainables.errors import InputError
@@ -35,6 +36,8 @@ def _section(document: Any, key: str) -> Config:
 def make_layer(document: Any, places: Places, folder: Path) -> SpecLayer:
     if not isinstance(document, dict) or not document:
         raise places.error("a spec is a mapping with keys such as base, ablate and search")
+    if pointer := pointer_for(document, places.source):
+        raise places.error(pointer)
     shaped = {}
     for key, value in document.items():
         try:
@@ -70,6 +73,7 @@ def override_layer(override: str, folder: Path) -> SpecLayer:
         raise InputError(f"{source}: write KEY=VALUE, as in --set base.frozen.epochs=3")
     value, inner = read_text(text, source)
     places = Places(source, {f"{key}.{below}": source for below in inner.by_key} | {key: source})
+    places.take_spellings(inner, key)
     for part in reversed(key.split(".")):
         value = {part: value}
     return make_layer(value, places, folder)
@@ -82,10 +86,16 @@ def stack(layers: Sequence[SpecLayer], source: str) -> tuple[Config, Places]:
         _yield_to(document, layer)
         for key, value in layer.document.items():
             if value and isinstance(value, dict) and isinstance(document.get(key), dict):
-                value = _MERGES.get(key, merge)(document[key], value)
+                try:
+                    value = _MERGES.get(key, merge)(document[key], value)
+                except InputError as error:
+                    raise layer.places.error(str(error), f"{key}.{error.key}") from None
             document[key] = value
         places.by_key = dict.fromkeys(_written_keys(layer), layer.places.source) | places.by_key
         places.by_key |= layer.places.by_key
+        replaced = places.bare_words.keys() & layer.places.by_key.keys()
+        places.bare_words = {k: word for k, word in places.bare_words.items() if k not in replaced}
+        places.take_spellings(layer.places)
     for name, arm in _section(document, "arms").items():
         document["arms"][name] = {} if arm is None else arm
     for key in ("ablate", "search"):

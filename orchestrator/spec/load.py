@@ -11,10 +11,12 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from orchestrator.spec import layers, limits
+from orchestrator.spec.directions import with_objective_mode
 from orchestrator.spec.document import Places, plain, read_text
 from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
+from orchestrator.spec.surprises import check_settings
 from trainables.errors import InputError
 from trainables.keys import flatten, nest
 from trainables.trainable import MINBERT, Trainable
@@ -68,12 +70,20 @@ def load_spec(
         document["trainable"] = f"{trainable.root / trainable.module}.py:{trainable.function}"
     spec = validate(document, places)
     _check_values(spec, places)
+    try:
+        spec = with_objective_mode(spec, names_are_tasks=trainable.is_built_in)
+    except InputError as error:
+        raise places.error(str(error), error.key or "objective") from None
+    is_function = not trainable.is_built_in and "command" not in document
+    check_settings(spec, places, is_function=is_function)
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
 
 
 def _mapping_layer(source: Mapping[str, Any]) -> layers.SpecLayer:
     # Through text, so that a mapping meets the same limits as a file.
-    document, places = read_text(json.dumps(plain(dict(source), Places("spec"))), "spec")
+    given = Places("spec")
+    document, places = read_text(json.dumps(plain(dict(source), given)), "spec")
+    places.take_spellings(given)
     places.by_key.clear()
     return layers.make_layer(document, places, Path.cwd())
 
@@ -111,6 +121,8 @@ def _check_values(spec: Spec, places: Places) -> None:
         bare = spec.objective.metric.partition("/")[2]
         message = f'the objective is always read on val. Write "metric: {bare}".'
         raise places.error(message, "objective.metric")
+    if len(set(spec.named_seeds)) < len(spec.named_seeds):
+        raise places.error("a seed is listed twice, and would count as two replicates", "seeds")
     if (gpu := spec.resources.gpu) and gpu > 1 and not gpu.is_integer():
         raise places.error("more than one GPU per trial must be a whole number", "resources.gpu")
     if spec.trial_time_limit is not None:

@@ -1,6 +1,6 @@
 """The keys of a spec. Validation and the JSON Schema both read this."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -11,6 +11,8 @@ from trainables.errors import suggest
 from trainables.trainable import MINBERT
 
 DEFAULT_TRIALS = 12
+SeedCount = Annotated[int, Field(ge=1, le=limits.MAX_TRIALS)]
+NamedSeeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
 
 class _Strict(BaseModel):
@@ -59,8 +61,8 @@ class Spec(_Strict):
     """Settings that are tuned for each arm."""
     trials: int | None = Field(None, ge=1, le=limits.MAX_TRIALS)
     """Search trials per arm. By default 12, or the whole of a grid."""
-    seeds: int = Field(5, ge=1, le=limits.MAX_TRIALS)
-    """Replicates per arm."""
+    seeds: SeedCount | NamedSeeds = 5
+    """Replicates per arm: a count, or a list of their seeds."""
     settle: Settle | None = None
     """Repeat each search, with one seed for its winner, until every comparison has an answer."""
     seed: int = 0
@@ -68,6 +70,8 @@ class Spec(_Strict):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     pruner: Literal["asha", "none"] = "asha"
     objective: Objective = Objective()
+    metrics: dict[str, Mode] = {}
+    """For other metrics than the objective, whether max or min is better."""
     resources: Resources = Resources()
     max_concurrent: int | None = Field(None, ge=1)
     """The most trials that run at once."""
@@ -77,6 +81,14 @@ class Spec(_Strict):
     """Use the sample if the data cannot be downloaded."""
     references: dict[str, dict[str, float]] = {}
     """Published figures to show below the table: row name, then metric, then a fraction."""
+
+    @property
+    def named_seeds(self) -> list[int]:
+        return self.seeds if isinstance(self.seeds, list) else []
+
+    @property
+    def seed_count(self) -> int:
+        return len(self.seeds) if isinstance(self.seeds, list) else self.seeds
 
 
 _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
@@ -94,7 +106,13 @@ def validate(document: dict[str, Any], places: Places) -> Spec:
         error = errors.errors()[0]
         path = tuple(str(part) for part in error["loc"])
         key = ".".join(path)
-        if error["type"] == "extra_forbidden":
+        if path[0] == "seeds":
+            key, given = "seeds", f"{document['seeds']!r:.60}"
+            message = (
+                f'"seeds" should be a whole number from 1 to {limits.MAX_TRIALS:,}, or a list of '
+                f"seeds from 0 to 2**32 - 1, not {given}"
+            )
+        elif error["type"] == "extra_forbidden":
             known = _SECTIONS[path[:-1]].model_fields
             message = f'unknown key "{key}". {suggest(path[-1], [*known, "extends"])}'
         elif error["type"] == "missing":

@@ -3,39 +3,82 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from trainables.errors import InputError, suggest
 
 KINDS = ("uniform", "loguniform", "int", "choice")
+# What may stand beside a range's kind, and the kinds that take it.
+OPTIONS = {"step": ("int", "uniform"), "log": ("int", "uniform"), "widen": KINDS[:3]}
+# The names that other tools have for our ranges.
+FOREIGN_KINDS = {
+    "{int: [low, high], log: true}": ("logint", "log_int", "lograndint", "qlograndint"),
+    "{int: [low, high], step: size}": ("qrandint", "range"),
+    "{int: [low, high]}": ("randint", "int_uniform"),
+    "{uniform: [low, high], step: size}": ("quniform", "q_uniform"),
+    "{uniform: [low, high]}": ("float", "interval"),
+    "{choice: [...]}": ("values", "categorical", "grid_search"),
+}
 
 
 @dataclass(frozen=True)
 class Range:
     kind: str
     values: list[Any]  # the choices, or [low, high]
+    step: float | None = None
+    log: bool = False  # of an int range; a real one is of the kind loguniform
     widen: bool = False  # no part of `written`, since it only adds trials to a search
 
     @classmethod
     def parse(cls, key: str, written: Any) -> "Range":
         try:
-            own = dict(written) if isinstance(written, dict) else {}
-            widen = own.pop("widen", False)
-            if not isinstance(widen, bool) or (widen and "choice" in own):
-                raise InputError("can have widen: true or false, unless it is a choice")
-            return cls(*_checked(own), widen)
+            return _checked(written)
         except InputError as error:
             raise InputError(f'the range of "{key}" {error}', key) from None
 
-    def written(self) -> dict[str, list[Any]]:
-        return {self.kind: self.values}
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Range":
+        """The reverse of `written`."""
+        [kind] = (kind for kind in KINDS if kind in stored)
+        return cls(kind, stored[kind], **{name: stored[name] for name in OPTIONS if name in stored})
+
+    def written(self) -> dict[str, Any]:
+        """Part of a study's identity, so an option that is not used is left out."""
+        options = {"step": self.step, "log": self.log}
+        return {self.kind: self.values} | {name: value for name, value in options.items() if value}
+
+    @property
+    def is_log(self) -> bool:
+        return self.log or self.kind == "loguniform"
 
     @property
     def size(self) -> float:
         if self.kind == "choice":
             return len(self.values)
-        return self.values[1] - self.values[0] + 1 if self.kind == "int" else math.inf
+        if self.kind == "int" or self.step:
+            return int(_steps(self.values[0], self.values[1], self.step or 1)) + 1
+        return math.inf
+
+    def value(self, index: int) -> Any:
+        """Of a range of finite size. Counted in decimals, so three steps of 0.1 are 0.3."""
+        if self.kind == "choice":
+            return self.values[index]
+        exact = Decimal(str(self.values[0])) + index * Decimal(str(self.step or 1))
+        return int(exact) if self.kind == "int" else float(exact)
+
+    def index(self, value: Any) -> int:
+        if self.kind == "choice":
+            return [json.dumps(choice) for choice in self.values].index(json.dumps(value))
+        return round(_steps(self.values[0], value, self.step or 1))
+
+    def at(self, fraction: float) -> Any:
+        """The value that far along the range, from 0 to below 1."""
+        if self.size < math.inf:
+            return self.value(int(fraction * self.size))
+        low, high = self.values
+        return low * (high / low) ** fraction if self.is_log else low + (high - low) * fraction
 
     def probes(self) -> list[Any]:
         """Values that stand for the whole range when a spec is checked."""
@@ -55,24 +98,54 @@ def space_size(space: Ranges) -> float:
 
 def is_range(written: Any) -> bool:
     """Tells a range, perhaps misspelt, from a mapping of nested keys."""
-    return not isinstance(written, dict) or any(isinstance(v, list) for v in written.values())
+    if not isinstance(written, dict) or any(isinstance(v, list) for v in written.values()):
+        return True
+    return all(isinstance(written.get(end), int | float) for end in ("min", "max"))
 
 
-def _checked(written: Any) -> tuple[str, list[Any]]:
-    if not isinstance(written, dict) or len(written) != 1:
+def _steps(low: float, high: float, step: float) -> Decimal:
+    return (Decimal(str(high)) - Decimal(str(low))) / Decimal(str(step))
+
+
+def _checked(written: Any) -> Range:
+    entries = written if isinstance(written, dict) else {}
+    kinds = [key for key, value in entries.items() if isinstance(value, list)]
+    if len(kinds) != 1:
         raise InputError(
             "should be one of {uniform: [low, high]}, {loguniform: [low, high]}, "
             "{int: [low, high]} or {choice: [...]}"
         )
-    [(kind, values)] = written.items()
+    [kind] = kinds
     if kind not in KINDS:
-        raise InputError(f'has the unknown kind "{kind}". {suggest(kind, KINDS)}')
-    if kind == "choice":
-        if not values or len({json.dumps(value) for value in values}) < len(values):
-            raise InputError("needs one or more choices, each listed once")
-        return kind, values
-    allowed = (int,) if kind == "int" else (int, float)
-    if len(values) != 2 or not all(type(end) in allowed and abs(end) < 1e300 for end in values):
+        ours = (f"Write {form}." for form, names in FOREIGN_KINDS.items() if kind in names)
+        raise InputError(f'has the unknown kind "{kind}". {next(ours, suggest(kind, KINDS))}')
+    options = {name: value for name, value in entries.items() if name != kind}
+    for name in options:
+        if name not in OPTIONS:
+            raise InputError(f'has the unknown key "{name}". {suggest(name, OPTIONS)}')
+        if kind not in OPTIONS[name]:
+            raise InputError(f"is {kind}, and {name} is only for {', '.join(OPTIONS[name])}")
+    for name in (name for name in ("log", "widen") if type(options.get(name, False)) is not bool):
+        raise InputError(f"can have {name}: true or false, not {json.dumps(options[name])}")
+    values = _choices(entries[kind]) if kind == "choice" else _ends(kind, entries)
+    searched = Range(kind, values, widen=options.get("widen", False))
+    searched = _with_log(searched, options.get("log", False))
+    return _with_step(searched, options["step"]) if "step" in options else searched
+
+
+def _choices(values: list[Any]) -> list[Any]:
+    if not values or len({json.dumps(value) for value in values}) < len(values):
+        raise InputError("needs one or more choices, each listed once")
+    return values
+
+
+def _is_number(value: Any, kind: str) -> bool:
+    return type(value) in ((int,) if kind == "int" else (int, float)) and abs(value) < 1e300
+
+
+def _ends(kind: str, written: Mapping[str, Any]) -> list[Any]:
+    values = written[kind]
+    if len(values) != 2 or not all(_is_number(end, kind) for end in values):
         numbers = "whole numbers" if kind == "int" else "numbers"
         raise InputError(f"needs two {numbers}, [low, high], not {json.dumps(values)}")
     low, high = values
@@ -80,6 +153,32 @@ def _checked(written: Any) -> tuple[str, list[Any]]:
         raise InputError(f"is reversed. Write [{high}, {low}].")
     if low == high:
         raise InputError(f"holds only {low}. Widen it, or fix the setting under base.")
-    if kind == "loguniform" and low <= 0:
-        raise InputError("is loguniform, so its low end must be above 0")
-    return kind, values if kind == "int" else [float(low), float(high)]
+    return values if kind == "int" else [float(low), float(high)]
+
+
+def _with_log(searched: Range, log: bool) -> Range:
+    if log:
+        is_int = searched.kind == "int"
+        searched = replace(searched, log=True) if is_int else replace(searched, kind="loguniform")
+    if searched.is_log and searched.values[0] <= 0:
+        raise InputError("is on a log scale, so its low end must be above 0")
+    return searched
+
+
+def _with_step(searched: Range, step: Any) -> Range:
+    if not _is_number(step, searched.kind) or step <= 0:
+        number = "whole number" if searched.kind == "int" else "number"
+        raise InputError(f"needs a {number} above 0 as its step, not {json.dumps(step)}")
+    if searched.kind == "int" and step == 1:
+        return searched
+    if searched.is_log:
+        raise InputError("cannot have both log and step. For powers of 2, list them in a choice.")
+    stepped = replace(searched, step=step if searched.kind == "int" else float(step))
+    low, high = searched.values
+    if stepped.size > 10**15:
+        raise InputError(f"has too small a step, {step}. Leave it out.")
+    if (last := stepped.value(int(stepped.size) - 1)) != high:
+        ends = [last] * (last != low) + [stepped.value(int(stepped.size))]
+        nearest = " or ".join(map(str, ends))
+        raise InputError(f"never reaches {high} from {low} in steps of {step}. End at {nearest}.")
+    return stepped

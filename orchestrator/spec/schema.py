@@ -8,6 +8,16 @@ from trainables.minbert import settings_schema
 
 Schema = dict[str, Any]
 
+# Each may also be the name of a nested setting, which then holds a range.
+_RANGE_OPTIONS = {
+    name: {"anyOf": [option, {"$ref": "#/$defs/Range"}]}
+    for name, option in {
+        "step": {"type": "number", "exclusiveMinimum": 0},
+        "log": {"type": "boolean"},
+        "widen": {"type": "boolean"},
+    }.items()
+}
+
 
 def spec_schema() -> Schema:
     schema = Spec.model_json_schema()
@@ -19,7 +29,7 @@ def spec_schema() -> Schema:
     properties["search"]["additionalProperties"] = {"$ref": "#/$defs/Range"}
     schema["$defs"]["Range"] = {
         "type": ["object", "null"],
-        "properties": {kind: _values(kind) for kind in KINDS} | {"widen": {"type": "boolean"}},
+        "properties": {kind: _values(kind) for kind in KINDS} | _RANGE_OPTIONS,
         "additionalProperties": {"$ref": "#/$defs/Range"},
     }
     return schema | {

@@ -23,6 +23,7 @@ STATUSES = {
     "interrupted": "KILLED",
     "complete": "FINISHED",
     "pruned": "KILLED",
+    "invalid": "KILLED",
     "diverged": "FAILED",
     "failed": "FAILED",
 }
@@ -144,10 +145,11 @@ class Experiment:
                 self.open.add(trial_id)
 
     def _tags(self, trial: TrialRecord, state: str) -> dict[str, str]:
+        number = trial.number + 1 if trial.number >= 0 else f"seed {trial.seed}"
         arm, study = self.studies[trial.study]
         label = f"{arm.name} [{study.part}]" if study.part else arm.name
         tags = trial.notes | {
-            "mlflow.runName": f"{label} / {trial.phase} {trial.number + 1}"[-MAX_KEY:],
+            "mlflow.runName": f"{label} / {trial.phase} {number}"[-MAX_KEY:],
             "trial": str(trial.id),
             "arm": arm.name,
             "study": study.id,

@@ -60,7 +60,7 @@ def studies(tmp_path, monkeypatch):
         ("arms:\n  a: {}\n  b: {droput: 0}", "s.yaml:6", '"dropout"'),
         ("sampler: grid\nsearch:\n  dropout: {uniform: [0, 0.5]}", "s.yaml:6", "a grid needs"),
         ("objective: {metric: accuracy}", "s.yaml:4", "overall, sst, sts"),
-        ("seeds: 0", "s.yaml:4", "greater than or equal to 1"),
+        ("seeds: 0", "s.yaml:4", "from 1 to 100,000"),
         ("seeds: true", "s.yaml:4", "whole number"),
         ("ablate:\xa0\n  pooling: [cls]", "s.yaml:5", "no-break spaces"),
         ("name: ../up", "s.yaml:4", "cannot name"),

@@ -32,6 +32,7 @@ from orchestrator.reports.results import Results, StudyResult, TrialResult
 from orchestrator.reports.searches import expected_best, is_number
 from orchestrator.reports.wording import rounded_setting, shortened
 from orchestrator.spec.arms import value_name
+from orchestrator.spec.ranges import Range
 
 MOST_ARMS = 40
 MOST_SETTINGS = 12
@@ -104,8 +105,8 @@ def score_range(studies: Mapping[str, StudyResult], mode: str) -> tuple[float, f
 
 def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple[Place, float]:
     """Label the axis. Returns where a value goes, and the room for arms side by side there."""
-    ranges = [next(iter(study.space[key].items())) for study in studies]
-    kinds, ends = {kind for kind, _ in ranges}, [end for _, values in ranges for end in values]
+    ranges = [Range.read(study.space[key]) for study in studies]
+    kinds, ends = {each.kind for each in ranges}, [end for each in ranges for end in each.values]
     if kinds == {"choice"} or not all(map(is_number, ends)):
         values = [*ends, *(t.params[key] for s in studies for t in s.search if key in t.params)]
         values = sorted(values) if all(map(is_number, values)) else values
@@ -117,7 +118,7 @@ def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple
         panel.set_xticks(range(0, len(names), step), labels[::step])
         panel.set_xlim(-0.5, len(names) - 0.5)
         return lambda value: list(names).index(value_name(value)), 0.5
-    logarithmic = "loguniform" in kinds and min(ends) > 0
+    logarithmic = any(each.is_log for each in ranges) and min(ends) > 0
     place: Place = math.log10 if logarithmic else float
     low, high = place(min(ends)), place(max(ends))
     room = 0.05 * (high - low or 1)
@@ -125,7 +126,10 @@ def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple
     panel.xaxis.set_major_locator(ticks(5, integer=logarithmic or kinds == {"int"}))
     if logarithmic:
         panel.xaxis.set_major_formatter(lambda power, _: f"{10**power:.2g}".replace("e-0", "e-"))
-    return place, 0.4 if kinds == {"int"} else 0
+    if logarithmic and kinds == {"int"}:
+        marks = np.unique(np.geomspace(min(ends), max(ends), 4).round())
+        panel.set_xticks(np.log10(marks), [f"{mark:.0f}" for mark in marks])
+    return place, 0.4 if kinds == {"int"} and not logarithmic else 0
 
 
 def draw_trials(
