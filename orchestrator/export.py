@@ -8,8 +8,8 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import weights_folder
 from orchestrator.ledger.reading import read_results
 from orchestrator.ledger.records import Layout, TrialRecord
-from orchestrator.reports.cells import ranked_on_val
-from orchestrator.reports.results import Results
+from orchestrator.reports.cells import on_same_rows, ranked_on_val, read_columns
+from orchestrator.reports.results import ArmResult, Results
 from orchestrator.search.study_state import study_states, trials_done
 from trainables.errors import InputError, suggest
 from trainables.exported.origin import trained_model
@@ -22,18 +22,23 @@ UNFINISHED = "The sweep was not finished when this model was chosen."
 
 
 def export_sweep(
-    folder: Path, to: Path, arm: str | None = None, base_model: Path | None = None
+    folder: Path,
+    to: Path,
+    arm: str | None = None,
+    base_model: Path | None = None,
+    group: str | None = None,
 ) -> list[TrialRecord]:
     """Returns the exported replicates: one, or one per task with `multitask: false`."""
     refuse_to_overwrite(to)
-    arm = _choose_arm(read_results(folder), arm)
+    chosen = _choose_arm(_choose_group(read_results(folder), group), arm)
+    arm = chosen.label
     with Ledger(folder) as ledger, ledger.snapshot():
         layout, accepted = ledger.layout(), ledger.fact("accepted_changes", [])
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())
     notices = layout.notices + [UNFINISHED] * bool(done < planned or layout.open_arms())
     trials, models = [], {}
-    for study in next(each.studies for each in layout.arms if each.name == arm):
+    for study in next(each.studies for each in layout.arms if each.label == arm):
         trial = by_id[study.id].to_export()
         assert trial  # the arm was chosen for having one
         earlier = (each["identities"] for each in accepted if trial.id <= each["after_trial"])
@@ -51,12 +56,32 @@ def export_sweep(
     return trials
 
 
-def _choose_arm(results: Results, arm: str | None) -> str:
+def _choose_group(results: Results, group: str | None) -> Results:
+    groups = {each.group: each for each in results.groups()}
+    if group is None and len(groups) == 1:
+        return results
+    if group in groups:
+        return groups[group]
+    if not any(groups):
+        raise InputError("--group: this sweep has no groups, as its spec has no across.")
+    problem = "Its groups cannot be compared" if group is None else f'It has no group "{group}"'
+    names = ", ".join(f'"{name}"' for name in groups)
+    raise InputError(f"which group of the sweep? {problem}. Give --group: {names}.")
+
+
+def _choose_arm(results: Results, arm: str | None) -> ArmResult:
     if arm is not None and arm not in (names := [each.name for each in results.arms]):
         raise InputError(f'the sweep has no arm "{arm}". {suggest(arm, names)}')
-    if not (ready := [each.name for each in ranked_on_val(results) if arm in (None, each.name)]):
+    if not (ready := [each for each in ranked_on_val(results) if arm in (None, each.name)]):
         subject = "no arm has a" if arm is None else f'the arm "{arm}" has no'
         raise InputError(f"{subject} complete replicate to export. See `orchestrate status`.")
+    cells = next(c.cells for c in read_columns(results) if c.metric == results.metric)
+    for other in ready:
+        if not on_same_rows(cells[other.name], cells[ready[0].name]):
+            raise InputError(
+                f'the arms "{ready[0].name}" and "{other.name}" were scored on different rows or '
+                "tasks, so neither is the best. Choose one with --arm."
+            )
     return ready[0]
 
 

@@ -13,6 +13,7 @@ def export(
     sweep_dir: options.SweepDir,
     to: Annotated[Path, Option(help="A new folder for the model")],
     arm: Annotated[str | None, Option(help="By default, the arm with the best mean val")] = None,
+    group: Annotated[str | None, Option(help="Needed if the spec has across")] = None,
     base_model: Annotated[
         Path | None, Option(help="The pretrained model's folder, if it has moved since the sweep")
     ] = None,
@@ -24,7 +25,7 @@ def export(
     """Save a sweep's best model, with its tokenizer, label names and a model card."""
     from orchestrator.export import export_sweep
 
-    trials = export_sweep(sweep_dir, to, arm, base_model)
+    trials = export_sweep(sweep_dir, to, arm, base_model, group)
     logger.info("Model: %s", to)
     if mlflow:
         from orchestrator.tracking.logged_model import log_model

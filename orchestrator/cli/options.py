@@ -31,4 +31,10 @@ Settle = Annotated[
 AcceptChanges = Annotated[
     bool, Option("--accept-changes", help="Go on although code or data have changed")
 ]
+Table = Annotated[
+    Path | None, Option("--table", help="A YAML file whose table key shapes table.md and table.tex")
+]
+TableOverrides = Annotated[
+    list[str] | None, Option("--set", metavar="table.KEY=VALUE", help="As in table.digits=1")
+]
 RUNS = Path("runs")

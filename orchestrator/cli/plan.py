@@ -59,7 +59,7 @@ def _print_arms(layout: "Layout") -> None:
             if layout.settle:
                 rounds = f"{layout.settle.looks[0]} to {layout.settle.looks[-1]} rounds"
                 budget = f"{rounds}, each of {study.budget} search trials and 1 seed"
-            print(f"  {arm.name}{part}{role}: {budget}")
+            print(f"  {arm.label}{part}{role}: {budget}")
             for key in (key for key in study.settings if key not in same):
                 print(f"    {key}: {value_name(study.settings[key])}")
             for key, searched in study.space.items():

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -18,6 +19,7 @@ from orchestrator.spec.durations import format_duration
 REFRESH_SECONDS = 0.5
 LOG_SECONDS = 20.0
 MOST_LIVE_ROWS = 16
+LINE_LENGTH = 80
 
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -41,6 +43,16 @@ def seconds_left(studies: Collection[StudyState], slots: int) -> float | None:
 def best_so_far(study: StudyState) -> str:
     leader = study.leader or study.best_replicate
     return f"{leader.objective:.4g}" if leader else "-"
+
+
+def log_line(label: str, remaining: str, studies: Collection[StudyState]) -> str:
+    """With the best val scores of as many arms as fit."""
+    start, line = ", ".join(filter(None, [label, remaining])), ""
+    scores = [f"{s.name} {best_so_far(s)}" for s in studies if best_so_far(s) != "-"]
+    for count in range(1, min(len(scores), LINE_LENGTH) + 1):
+        longer = f"{start}, best: {'; '.join(scores[:count])}" + "; ..." * (count < len(scores))
+        line = longer if cell_len(longer) <= LINE_LENGTH else line
+    return line or start
 
 
 def states_table(studies: Collection[StudyState], metric: str) -> Table:
@@ -100,9 +112,7 @@ class Display:
         if console.is_terminal:
             self.live.update(self._screen(label, fraction, remaining), refresh=True)
         elif label != self.last_line:
-            shown = list(self.studies)[:MOST_LIVE_ROWS] if prepared is None else []
-            best = "; ".join(f"{study.name} {best_so_far(study)}" for study in shown)
-            console.print(", ".join(filter(None, [label, remaining, best and f"best: {best}"])))
+            console.print(log_line(label, remaining, self.studies if prepared is None else []))
             self.last_line = label
 
     def _screen(self, label: str, fraction: float, remaining: str) -> RenderableType:

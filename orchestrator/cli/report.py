@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,16 +20,34 @@ def report(
     baseline: Annotated[str | None, Option(help="Compare with this arm instead")] = None,
     to: Annotated[Path | None, Option(help="Write here, not in the sweep's folder")] = None,
     texts: Annotated[bool, Option(help="Quote the data in the error analysis")] = True,
+    table: options.Table = None,
+    overrides: options.TableOverrides = None,
 ) -> None:
     """Rebuild the tables and plots from stored results, also while the sweep runs."""
     from orchestrator.ledger.reading import read_results
     from orchestrator.reports.write import write_reports
 
     results = dataclasses.replace(read_results(sweep_dir, baseline), quote_texts=texts)
+    results = restyled(results, table, overrides or ())
     folder = to or sweep_dir
     folder.mkdir(parents=True, exist_ok=True)
     print_table(results, write_reports(results, folder))
     logger.info("Report: %s", folder / "report.md")
+
+
+def restyled(results: "Results", file: Path | None, overrides: Sequence[str]) -> "Results":
+    """With the table as the command line shapes it."""
+    from orchestrator.reports.paper import style_mistakes
+    from orchestrator.reports.tables import build_tables
+    from orchestrator.spec.load import load_table_style
+    from trainables.errors import InputError
+
+    if not (file or overrides):
+        return results
+    results = dataclasses.replace(results, table=load_table_style(results.table, file, overrides))
+    for mistake in style_mistakes(results, build_tables(results)):
+        raise InputError(mistake)
+    return results
 
 
 def print_table(results: "Results", tables: "Tables") -> None:

@@ -81,7 +81,7 @@ def log(
             raise InputError(f"trial {trial} belongs to an arm that the spec no longer has.")
         print(json.dumps(merge(studies[record.study][1].written, record.params), indent=2))
         return
-    arm = studies[record.study][0].name if record.study in studies else "a removed arm"
+    arm = studies[record.study][0].label if record.study in studies else "a removed arm"
     print(f"Trial {trial} of {arm}: {record.phase}, seed {record.seed}, {record.state}")
     print(*filter(None, [record.error, f"Searched: {json.dumps(record.params)}"]), sep="\n")
     for _, update in updates:

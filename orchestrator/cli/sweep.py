@@ -54,6 +54,6 @@ def sweep(
                 lacking, last = True, [*study.search, *study.replicates][-1]
                 logger.error(
                     'The arm "%s" has no result. Trial %s %s: %s\nSee: orchestrate log %s %s',
-                    *(arm.name, last.id, last.state, last.error, resolved.folder, last.id),
+                    *(arm.label, last.id, last.state, last.error, resolved.folder, last.id),
                 )
     raise typer.Exit(int(lacking))

@@ -29,7 +29,7 @@ from trainables.errors import InputError, suggest
 def read_results(folder: Path, baseline: str | None = None) -> Results:
     with Ledger(folder) as ledger, ledger.snapshot():
         layout = ledger.layout()
-        names = [arm.name for arm in layout.arms]
+        names = list(dict.fromkeys(arm.name for arm in layout.arms))
         if baseline is not None and baseline not in names:
             raise InputError(f'the baseline "{baseline}" is no arm. {suggest(baseline, names)}')
         return results_of(
@@ -54,6 +54,7 @@ def results_of(ledger: Ledger, layout: Layout) -> Results:
                 arm.settings,
                 [_study(by_study[study.id], convert) for study in arm.studies],
                 _runs_url(link, arm, by_study),
+                arm.group,
             )
             for arm in layout.arms
         ],
@@ -63,6 +64,8 @@ def results_of(ledger: Ledger, layout: Layout) -> Results:
         settle=layout.settle,
         notices=[*layout.notices, *_left_out(layout, by_study.values())],
         directions=layout.directions,
+        across=layout.across,
+        table=layout.table,
         earlier_seeds=earlier.get("seeds", ()),
         earlier_trials=earlier.get("trials", ()),
         earlier_rounds=earlier.get("rounds", ()),
@@ -94,10 +97,12 @@ def _left_out(layout: Layout, studies: Collection[StudyState]) -> Iterator[str]:
 
 
 def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState]) -> str:
-    tagged = by_study[arm.studies[0].id].arm.name
+    tagged = by_study[arm.studies[0].id].arm
     # MLflow's filters cannot quote every name, but they can always quote a study's id.
-    by_name = len(arm.studies) > 1 and "'" not in tagged
-    wanted = f"tags.arm = '{tagged}'" if by_name else f"tags.study = '{arm.studies[0].id}'"
+    wanted = f"tags.study = '{arm.studies[0].id}'"
+    if len(arm.studies) > 1 and "'" not in tagged.label:
+        wanted = f"tags.arm = '{tagged.name}'"
+        wanted += f" and tags.group = '{tagged.group}'" if tagged.group else ""
     return f"{link}&searchFilter={quote(wanted, safe='')}" if link else ""
 
 

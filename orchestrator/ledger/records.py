@@ -6,7 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.search.rounds import RoundPlan
+from orchestrator.spec.arms import arm_label
 from orchestrator.spec.model import Objective
+from orchestrator.spec.table_style import TableStyle
 from trainables.contract import Mode, Phase, State
 from trainables.keys import Config
 
@@ -30,6 +32,10 @@ class ArmLayout(BaseModel):
     studies: list[Study]
     group: str = ""  # arms are compared only within their group
 
+    @property
+    def label(self) -> str:
+        return arm_label(self.group, self.name)
+
 
 class Look(BaseModel):
     """What one comparison showed after some rounds, and what was decided."""
@@ -47,7 +53,7 @@ class Layout(BaseModel):
 
     name: str
     arms: list[ArmLayout]
-    baseline: str
+    baseline: str  # a name that every group has
     objective: Objective
     seeds: int
     design: str
@@ -58,8 +64,10 @@ class Layout(BaseModel):
     command: str
     named_seeds: list[int] = []  # if the spec lists them; `seeds` is then their count
     directions: dict[str, Mode] = {}  # the spec's `metrics`
+    table: TableStyle = TableStyle()
+    across: dict[str, Config] = {}  # each group's values, by its name
     settle: RoundPlan | None = None
-    looks: dict[str, list[Look]] = {}  # while settling, by each arm that is compared
+    looks: dict[str, list[Look]] = {}  # while settling, by the label of each arm that is compared
     rounds: dict[str, int] = {}  # that those looks call for, by study
 
     def seeds_of(self, study_id: str) -> int:

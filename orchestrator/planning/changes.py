@@ -68,18 +68,18 @@ def _replacements(
 ) -> Iterator[tuple[str, str, str]]:
     """The arm's name and id of each study that is gone, with the id of the one in its place."""
     old_studies, new = old.studies(), sweep.identities
-    by_name = {(arm.name, s.part): s.id for arm in sweep.layout.arms for s in arm.studies}
+    by_name = {(arm.label, s.part): s.id for arm in sweep.layout.arms for s in arm.studies}
     added = [id_ for id_ in new if id_ not in old_studies]
     gone = [id_ for id_ in old_studies if id_ in scored and id_ not in new]
     for old_id in gone:
         arm, study = old_studies[old_id]
-        candidates = [by_name.get((arm.name, study.part))]
+        candidates = [by_name.get((arm.label, study.part))]
         if scored.isdisjoint(new):  # nothing is left of the sweep, so names are no guide
             alike = [id_ for id_ in added if not any(stored[old_id].spec_differences(new[id_]))]
             candidates += alike + (list(new) if old_id == gone[0] else [])
         if successor := next((id_ for id_ in candidates if id_ and id_ in added), None):
             added.remove(successor)
-            yield arm.name, old_id, successor
+            yield arm.label, old_id, successor
 
 
 def _code_changes(sweep: Sweep, stored: dict[str, str]) -> Iterator[str]:

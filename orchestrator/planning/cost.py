@@ -56,7 +56,7 @@ def missing_trials(
     closed = layout.looks.keys() - set(layout.open_arms())
     any_open = layout.open_arms() or not layout.looks
     open_ids = {
-        s.id for arm in layout.arms if any_open and arm.name not in closed for s in arm.studies
+        s.id for arm in layout.arms if any_open and arm.label not in closed for s in arm.studies
     }
     for study in studies:
         goes_on = layout.settle and study.study.id in open_ids

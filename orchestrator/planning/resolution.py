@@ -13,8 +13,14 @@ from orchestrator.planning.identity import Identity
 from orchestrator.planning.inputs import source_files
 from orchestrator.search.rounds import RoundPlan
 from orchestrator.search.widening import legal_limits
-from orchestrator.spec.arms import baseline_name, list_arms
-from orchestrator.spec.config_spaces import ConfigSpace, blaming, list_spaces, scale_down
+from orchestrator.spec.arms import across_hints, baseline_name, list_arms
+from orchestrator.spec.config_spaces import (
+    ConfigSpace,
+    blaming,
+    check_table,
+    list_spaces,
+    scale_down,
+)
 from orchestrator.spec.load import LoadedSpec, load_spec
 from orchestrator.spec.model import Spec
 from trainables.contract import FetchedConfig
@@ -104,6 +110,7 @@ def resolve(request: Request) -> Sweep:
     arms = list_arms(loaded.spec, loaded.places)
     baseline = baseline_name(loaded.spec, arms, loaded.places)
     spaces = list_spaces(loaded, arms)
+    check_table(loaded, spaces)
     if request.quick:
         spaces = scale_down(loaded, spaces)
     data_dir = _data_dir(request, loaded)
@@ -140,7 +147,7 @@ def _fetch(
 ) -> Sweep:
     loaded = spaces[0].loaded  # which --quick may have scaled down
     spec, by_id, identities, probes = loaded.spec, {}, {}, {}
-    arms: dict[str, ArmLayout] = {}
+    arms: dict[tuple[str, str], ArmLayout] = {}
     for space in spaces:
         with blaming(loaded, space.arm):
             fetched = [loaded.trainable.fetch(probe, data_dir, sample) for probe in space.probes]
@@ -162,16 +169,22 @@ def _fetch(
         )
         arm = space.arm
         settings = flatten(arm.settings) if space.part else study.settings
-        listed = ArmLayout(name=arm.name, ablated=arm.ablated, settings=settings, studies=[])
-        arms.setdefault(arm.name, listed).studies.append(study)
+        listed = ArmLayout(
+            name=arm.name, ablated=arm.ablated, settings=settings, studies=[], group=arm.group
+        )
+        arms.setdefault((arm.group, arm.name), listed).studies.append(study)
     name = spec.name + "-sample" * sample + "-quick" * request.quick
     folder = request.out.expanduser() / name
     layout = Layout(
         name=name,
         arms=list(arms.values()),
         baseline=baseline,
-        notices=[SAMPLE_NOTICE] * sample + [QUICK_NOTICE] * request.quick,
+        notices=[SAMPLE_NOTICE] * sample
+        + [QUICK_NOTICE] * request.quick
+        + across_hints([space.arm for space in spaces]),
+        across={s.arm.group: s.arm.across for s in spaces if s.arm.group},
         command=request.command(folder, sample),
+        table=spec.table,
         settle=_round_plan(loaded.spec, spaces),
         seeds=spec.seed_count,
         named_seeds=spec.named_seeds,

@@ -54,11 +54,12 @@ def lead(results: Results, metric: str, cell: Cell, other: Cell) -> Estimate:
     return weighted_sum(results, metric, [(1, cell), (-1, other)])
 
 
-def adjusted_p_values(estimates: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:
-    """With Holm's correction: for the settings that were found, and with the searches' luck."""
+def adjusted_p_values(estimates: Sequence[Estimate], groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """With Holm's correction: for the settings that were found, and with the searches' luck.
+    Each of the groups gets an equal share of the error rate."""
     plain = [each.without_luck().p_value() for each in estimates]
     lucky = [e.p_value() if e.luck_variance else p for e, p in zip(estimates, plain, strict=True)]
-    return holm(np.array(plain, dtype=float)), holm(np.array(lucky, dtype=float))
+    return holm(groups * np.array(plain, dtype=float)), holm(groups * np.array(lucky, dtype=float))
 
 
 def compare_once(results: Results, column: MetricColumn) -> dict[str, Comparison]:
@@ -69,8 +70,8 @@ def compare_once(results: Results, column: MetricColumn) -> dict[str, Comparison
     }
     pairs = {name: pair for name, pair in pairs.items() if on_same_rows(*pair)}
     deltas = [lead(results, column.metric, *pair) for pair in pairs.values()]
-    plain, lucky = adjusted_p_values(deltas)
-    tests, found = max(int(np.isfinite(plain).sum()), 1), {}
+    plain, lucky = adjusted_p_values(deltas, results.group_count)
+    tests, found = max(int(np.isfinite(plain).sum()), 1) * results.group_count, {}
     for name, delta, p, p_with_luck in zip(pairs, deltas, plain, lucky, strict=True):
         low, high = map(float, delta.without_luck().interval())
         verdict = direction(delta, column.mode, *pairs[name]) if p < ALPHA else "unclear"

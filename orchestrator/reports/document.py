@@ -40,24 +40,44 @@ class PageCell:
 @dataclass(frozen=True)
 class PageTable:
     headers: Sequence[str]
-    kinds: str  # a letter per column: n for a name, d for digits, t for text that may wrap
+    kinds: str  # a letter per column: n for a name, d digits, c centred, t text that may wrap
     rows: Sequence[Sequence[str | PageCell]]
     note: str = ""  # stands above the table
     footer: Sequence[Sequence[str | PageCell]] = ()  # rows below a rule
 
 
 @dataclass(frozen=True)
+class Images:
+    png: bytes
+    pdf: bytes
+
+
+@dataclass(frozen=True)
 class Figure:
     name: str
     caption: str
-    png: bytes
+    images: Images
 
 
-Block = Heading | Paragraph | Notice | Bullets | Code | PageTable | Figure
+@dataclass(frozen=True)
+class Link:
+    """To another file of the report."""
+
+    file: str
+    text: str
+
+
+Block = Heading | Paragraph | Notice | Bullets | Code | PageTable | Figure | Link
 
 
 def entries(row: Sequence[str | PageCell]) -> list[PageCell]:
     return [PageCell(entry) if isinstance(entry, str) else entry for entry in row]
+
+
+def column_widths(table: PageTable, padding: int) -> list[int]:
+    """In characters."""
+    columns = zip(*map(entries, [table.headers, *table.rows, *table.footer]), strict=True)
+    return [max(len(entry.text) for entry in column) + padding for column in columns]
 
 
 def section(title: str, blocks: Sequence[Block], level: int = 2) -> list[Block]:

@@ -48,7 +48,7 @@ def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
     return [
         row | {"p_holm": p, "clear": bool(fair and p_with_luck < ALPHA)}
         for row, fair, p, p_with_luck in zip(
-            rows, fairs, *adjusted_p_values(estimates), strict=True
+            rows, fairs, *adjusted_p_values(estimates, results.group_count), strict=True
         )
     ]
 

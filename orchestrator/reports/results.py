@@ -1,12 +1,14 @@
 """All that a report is made from: a sweep's arms, their studies, and the finished trials."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from orchestrator.search.rounds import RoundPlan
+from orchestrator.spec.arms import arm_label
+from orchestrator.spec.table_style import TableStyle
 from trainables.contract import Mode, Phase, State
 from trainables.facts import Facts
 
@@ -85,6 +87,11 @@ class ArmResult:
     settings: Mapping[str, Any]  # all fixed settings, by dotted key
     studies: Sequence[StudyResult]
     runs_url: str = ""  # its runs in the MLflow UI
+    group: str = ""  # its name is its own, and it is compared, only within this
+
+    @property
+    def label(self) -> str:
+        return arm_label(self.group, self.name)
 
 
 @dataclass(frozen=True)
@@ -109,8 +116,28 @@ class Results:
     shared_seconds: float = 0.0  # spent on work that trials share, such as the encoder pass
     directions: Mapping[str, Mode] = field(default_factory=dict)  # declared, by metric
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts
+    table: TableStyle = field(default_factory=TableStyle)
+    across: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # group -> its values
+    # Set by `groups`. The error rate is split evenly, so each group gets 1 / group_count of it.
+    group: str = ""
+    group_count: int = 1
+
+    def groups(self) -> list["Results"]:
+        """Each group as a sweep of its own. Arms are compared only in one of these."""
+        names = dict.fromkeys(arm.group for arm in self.arms)
+        if self.group or not any(names):
+            return [self]
+        return [
+            replace(
+                self,
+                arms=[arm for arm in self.arms if arm.group == name],
+                group=name,
+                group_count=len(names),
+            )
+            for name in names
+        ]
 
     def pairs(self) -> list[tuple[ArmResult, ArmResult]]:
-        """Each arm that is compared, with its baseline. The error rate is shared among these."""
+        """Each arm that is compared, with its baseline. They share a group's error rate."""
         baseline = next(arm for arm in self.arms if arm.name == self.baseline)
         return [(arm, baseline) for arm in self.arms if arm is not baseline]

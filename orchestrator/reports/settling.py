@@ -56,7 +56,7 @@ def look(
 ) -> Comparison:
     """With a margin of 0, nothing is equivalent."""
     assert results.settle
-    tests, rounds = len(results.pairs()), cell.studies[0].rounds
+    tests, rounds = len(results.pairs()) * results.group_count, cell.studies[0].rounds
     delta = lead(results, column.metric, cell, baseline)
     low, high = map(float, delta.interval(alpha=interval_level(tests)))
     p = min(float(delta.p_value()) * tests, 1)  # NaN stays NaN

@@ -1,9 +1,11 @@
 """What the page, the plots and the terminal all need to know of a metric."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from orchestrator.reports.cells import OVERALL
@@ -24,12 +26,27 @@ class ShownMetric:
     trivial: float
     form: str  # the format of its numbers
     rows: Sequence[Any]  # its rows of the ablation table, as named tuples
+    tasks: tuple[str, ...] = ()  # those behind `overall`
+    measure: str = ""  # the metric, in a column that is named for a group
+    times: int = 1  # 100 if the paper's table shows it in percent
+
+    @property
+    def metric(self) -> str:
+        return self.measure or self.name
+
+    @property
+    def scorer_title(self) -> str:
+        return SCORERS[self.scorer].title if self.scorer in SCORERS.keys() - {"mean"} else ""
 
     @property
     def scale(self) -> str:
-        known = self.scorer in SCORERS and self.scorer not in ("mean", self.name)
-        notes = [SCORERS[self.scorer].title] if known else []
+        notes = [
+            note for note in [self.scorer_title or self.measure] if note not in ("", self.name)
+        ]
         return ", ".join(notes + ["lower is better"] * (self.mode == "min"))
+
+    def means(self) -> np.ndarray:
+        return np.array([row.mean for row in self.rows if row.n_seeds])
 
     @property
     def title(self) -> str:
@@ -51,14 +68,15 @@ def is_fraction(scorer: str) -> bool:
 
 def shown_metrics(tables: Tables) -> list[ShownMetric]:
     """With a single task, `overall` only repeats it and is left out."""
-    metrics = []
+    metrics: list[ShownMetric] = []
     for about in tables.metrics.itertuples():
         rows = tables.ablation[tables.ablation["metric"] == about.metric]
         margins = [*(rows["high"] - rows["low"]) / 2, *(rows["delta_high"] - rows["delta"])]
         # Fractions get the same digits however near 0 they are.
         form = number_format([1.0] if is_fraction(about.scorer) else list(rows["mean"]), margins)
         facts = (about.metric, about.mode, about.scorer, about.trivial)
-        metrics.append(ShownMetric(*facts, form, [*rows.itertuples()]))
+        tasks = tuple(m.name for m in metrics) if about.scorer == OVERALL else ()
+        metrics.append(ShownMetric(*facts, form, [*rows.itertuples()], tasks))
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 
 
@@ -70,12 +88,37 @@ def names(rows: Sequence[Any]) -> str:
     return f"{len(rows)} arms" if len(rows) > MOST_NAMED else listed(quoted(r.arm) for r in rows)
 
 
+def verdict_word(row: Any) -> str:
+    if row.verdict == "unclear" and math.isnan(row.p_holm):
+        return "not compared" if math.isnan(row.delta) else "not tested"
+    return row.verdict
+
+
 def verdict_text(row: Any) -> str:
     """With the rounds behind it, and why they ended if it is not settled."""
-    if not row.stopped:
-        return row.verdict
+    if not row.stopped or math.isnan(row.p_holm):
+        return verdict_word(row)
     reason = "" if row.stopped == "settled" else f", stopped by {row.stopped}"
     return f"{row.verdict} ({counted(row.rounds, 'round')}{reason})"
+
+
+def verdict_mark(row: Any) -> str:
+    if row.verdict in ("better", "worse"):
+        return " ▲" if row.delta > 0 else " ▼"
+    return " ≈" * (row.verdict == "equivalent")
+
+
+def reference_score(given: Mapping[str, float], metric: ShownMetric) -> float:
+    """A figure of the spec's `references`, given for the column's group or for its metric."""
+    return given.get(metric.name, given.get(metric.metric, math.nan))
+
+
+def common_flags(metrics: Sequence[ShownMetric]) -> set[str]:
+    """Those that every arm has in the same columns. The warnings name them, and no row does."""
+    by_arm = zip(*(metric.rows for metric in metrics), strict=True)
+    found = [{(flag, row.metric) for row in rows for flag in row.flags.split()} for rows in by_arm]
+    common = set.intersection(*found)
+    return {flag for flag, _ in common} - {flag for flag, _ in set.union(*found) - common}
 
 
 def main_metric(results: Results, metrics: Sequence[ShownMetric]) -> ShownMetric:

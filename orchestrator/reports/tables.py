@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from orchestrator.reports.cells import (
 )
 from orchestrator.reports.effects import effect_rows
 from orchestrator.reports.flags import Case, raised_flags
-from orchestrator.reports.results import EvaluationSet, Predictions, Results, StudyResult
+from orchestrator.reports.results import ArmResult, EvaluationSet, Predictions, Results, StudyResult
 from orchestrator.reports.searches import edges, importances
 from orchestrator.reports.statistics import estimate, measure
 from orchestrator.reports.verdicts import ablation_rows, compare_arms
@@ -35,13 +35,13 @@ COLUMNS = {
     "trials": "trial arm phase seed state objective seconds error",
     "ablation": "arm metric n_seeds mean low high delta delta_low delta_high p_holm verdict flags "
     "noise best detectable detectable_twice_seeds detectable_any_seeds luck rounds stopped "
-    "rows_needed",
+    "rows_needed sd",
     "metrics": f"metric split mode scorer rows trivial {' '.join(COUNT_TITLES)}",
     "warnings": "arm metric flag detail",
     "winners": "arm part setting value edge importance",
     "effects": "metric kind change against n_seeds effect low high p_holm clear",
     "recall": "arm metric label rows recall low high",
-    "cost": f"arm phase trials {' '.join(STATES)} seconds",
+    "cost": f"arm phase trials {' '.join(STATES)} seconds group",
 }
 
 
@@ -56,12 +56,28 @@ class Tables:
     recall: pd.DataFrame  # one row per arm, task and class
     cost: pd.DataFrame  # one row per arm and phase
 
+    def of_group(self, group: str) -> "Tables":
+        frames = (getattr(self, field.name) for field in fields(self))
+        return Tables(*(frame[frame["group"] == group] for frame in frames)) if group else self
+
 
 def build_tables(results: Results) -> Tables:
-    return tabulate(results, read_columns(results))
+    return join_groups(results, [tabulate(each, read_columns(each)) for each in results.groups()])
+
+
+def join_groups(results: Results, by_group: Sequence[Tables]) -> Tables:
+    """Trials and their cost are read from the whole sweep, since groups may share a study."""
+    names, joined = [each.group for each in results.groups()], {}
+    for name in COLUMNS.keys() - {"trials", "cost"}:
+        frames = [getattr(t, name).assign(group=g) for t, g in zip(by_group, names, strict=True)]
+        joined[name] = pd.concat([f for f in frames if len(f)] or frames, ignore_index=True)
+    if len(by_group) == 1:
+        return replace(by_group[0], **joined)
+    return Tables(trials=trials_frame(results), cost=frame("cost", cost_rows(results)), **joined)
 
 
 def tabulate(results: Results, columns: Sequence[MetricColumn]) -> Tables:
+    """Of one group."""
     ablation, warnings = [], []
     for column, compared in zip(columns, compare_arms(results, columns), strict=True):
         cases = {
@@ -94,40 +110,42 @@ def frame(name: str, rows: Iterable[TableRow]) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=COLUMNS[name].split())
 
 
-def own_studies(results: Results) -> dict[str, list[StudyResult]]:
-    """By arm. A study that several arms share ran once, and belongs to the first."""
-    owners = {study.id: arm.name for arm in reversed(results.arms) for study in arm.studies}
-    return {arm.name: [s for s in arm.studies if owners[s.id] == arm.name] for arm in results.arms}
+def own_studies(results: Results) -> list[tuple[ArmResult, list[StudyResult]]]:
+    """A study that several arms share ran once, and belongs to the first."""
+    owners = {study.id: arm for arm in reversed(results.arms) for study in arm.studies}
+    return [(arm, [s for s in arm.studies if owners[s.id] is arm]) for arm in results.arms]
 
 
 def trials_frame(results: Results) -> pd.DataFrame:
     found = [
         (arm, study.part, superseded, trial)
-        for arm, studies in own_studies(results).items()
+        for arm, studies in own_studies(results)
         for study in studies
         for superseded, trials in enumerate((study.trials, study.superseded))
         for trial in sorted(trials, key=lambda t: (t.round, t.phase != "search", t.number))
     ]
     fixed = [
-        (t.id, arm, t.phase, t.seed, t.state, t.objective, t.seconds, t.error)
+        (t.id, arm.name, t.phase, t.seed, t.state, t.objective, t.seconds, t.error)
         for arm, _, _, t in found
     ]
     table = pd.DataFrame(fixed, columns=COLUMNS["trials"].split()).astype({"objective": float})
     searched = [key for arm in results.arms for study in arm.studies for key in study.space]
     added: dict[str, Any] = {}
+    reserved = ["superseded", "round", "part", *["group"] * any(arm.group for arm in results.arms)]
     for prefix, known, entries in (
         ("setting.", searched, [trial.params for *_, trial in found]),
         ("metric.", [], [trial.metrics for *_, trial in found]),
     ):
         for key in dict.fromkeys([*known, *(key for entry in entries for key in entry)]):
             name = key
-            while name in table or name in added or name in ("superseded", "round", "part"):
+            while name in table or name in added or name in reserved:
                 name = prefix + name
             added[name] = column_of(key, entries)
     added["superseded"] = [bool(superseded) for _, _, superseded, _ in found]
     added["round"] = [trial.round for *_, trial in found]
     if any(study.part for arm in results.arms for study in arm.studies):
         added["part"] = [part for _, part, _, _ in found]
+    added.setdefault("group", [arm.group for arm, *_ in found])
     return pd.concat([table, pd.DataFrame(added)], axis=1)
 
 
@@ -226,11 +244,11 @@ def class_name(examples: EvaluationSet, index: float) -> str:
 
 
 def cost_rows(results: Results) -> Iterator[TableRow]:
-    for arm, studies in own_studies(results).items():
+    for arm, studies in own_studies(results):
         for phase, part in PHASES.items():
             trials = [trial for study in studies for trial in getattr(study, part)]
             if trials:
                 states = Counter(trial.state for trial in trials)
-                row = {"arm": arm, "phase": phase, "trials": len(trials)}
+                row = {"arm": arm.name, "group": arm.group, "phase": phase, "trials": len(trials)}
                 seconds = sum(trial.seconds for trial in trials)
                 yield row | {state: states[state] for state in STATES} | {"seconds": seconds}

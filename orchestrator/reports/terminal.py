@@ -10,14 +10,16 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.reports.groups import labelled_warnings, pooled, split_groups, table_columns
 from orchestrator.reports.results import Results
+from orchestrator.reports.sections.across import tally
 from orchestrator.reports.sections.certainty import stops, too_close, within_luck
 from orchestrator.reports.summary import (
     ShownMetric,
-    main_metric,
+    common_flags,
     noise_sentence,
     notices,
-    shown_metrics,
+    verdict_word,
     warning_sentences,
 )
 from orchestrator.reports.tables import Tables
@@ -28,15 +30,16 @@ ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps
 
 
 def terminal_table(results: Results, tables: Tables) -> RenderableType:
-    metrics = shown_metrics(tables)
-    warnings = warning_sentences(tables.warnings, len(results.arms)).items()
-    main = main_metric(results, metrics)
+    groups = split_groups(results, tables)
+    metrics, main = table_columns(results, groups), pooled(results, groups)
+    warnings = warning_sentences(labelled_warnings(tables), len(results.arms)).items()
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append("Verdicts are stricter than the intervals: they allow for the number of arms.")
     return Group(
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
-        ScoreTable(metrics, compared=len(results.arms) > 1),
+        ScoreTable(metrics, compared=len(metrics[0].rows) > 1),
+        *(Text(one_line(text)) for text in (tally(results, groups) if groups[0].name else [])),
         *(Text(one_line(t)) for t in (*stops(results, main), within_luck(results, main)) if t),
         *(Text(one_line(note), "dim") for note in notes if note),
         *(Text.assemble((f"{flag}: ", "yellow"), one_line(text)) for flag, text in warnings),
@@ -51,7 +54,8 @@ class ScoreTable:
     compared: bool
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        blocks = [self.block(metric) for metric in self.metrics]
+        common = common_flags(self.metrics)
+        blocks = [self.block(metric, common) for metric in self.metrics]
         numbers = ["score", "difference"] if self.compared else ["score"]
         rows = [row for block in blocks for row in block[1:]]
         widths = [max(len(row[n + 1]) for row in rows) for n in range(len(numbers))]
@@ -67,20 +71,25 @@ class ScoreTable:
                 table.add_row(*row)
         yield table
 
-    def block(self, metric: ShownMetric) -> list[list[Text]]:
+    def block(self, metric: ShownMetric, common: set[str]) -> list[list[Text]]:
         scale = ", ".join(filter(None, [metric.scale, "higher is better" * (metric.mode == "max")]))
         rows = [[Text(one_line(metric.name), "bold cyan"), Text(scale, "cyan")]]
-        rows += [self.row(metric, row) for row in metric.rows]
+        rows += [self.row(metric, row, common) for row in metric.rows]
         if math.isfinite(metric.trivial):
             trivial = number(metric.trivial, metric.form)
             rows.append([Text("(trivial)", "dim"), Text(trivial, "dim"), Text()])
         return rows
 
-    def row(self, metric: ShownMetric, row: Any) -> list[Text]:
+    def row(self, metric: ShownMetric, row: Any, common: set[str]) -> list[Text]:
         arm = Text(one_line(row.arm))
         score = Text(metric.score(row), "bold" if row.best else "")
-        flags = Text(row.flags, "yellow")
+        flags = Text(" ".join(flag for flag in row.flags.split() if flag not in common), "yellow")
         if not self.compared:
             return [arm, score, flags]
         delta = Text(metric.delta(row) if math.isfinite(row.delta) else "")
-        return [arm, score, delta, Text.assemble((row.verdict, STYLES[row.verdict]), " ", flags)]
+        return [
+            arm,
+            score,
+            delta,
+            Text.assemble((verdict_word(row), STYLES[row.verdict]), " ", flags),
+        ]

@@ -53,6 +53,7 @@ def score_row(cell: Cell, metric: str) -> dict[str, Any]:
         "mean": float(score.mean),
         "low": float(low),
         "high": float(high),
+        "sd": float(np.std(cell.measurement.scores, ddof=1)) if score.seeds > 1 else math.nan,
         "verdict": "unclear",
         "noise": noise if score.seeds > 1 else "",
         "rounds": min(study.rounds for study in cell.studies) or None,

@@ -1,6 +1,7 @@
 """Write a sweep's reports into a folder."""
 
 import contextlib
+import logging
 import re
 import time
 from collections.abc import Collection
@@ -9,38 +10,71 @@ from pathlib import Path
 import pandas as pd
 
 from orchestrator.reports.cells import read_columns
-from orchestrator.reports.document import Figure
-from orchestrator.reports.formats import html, latex, markdown
-from orchestrator.reports.page import compose
-from orchestrator.reports.plots.canvas import SIGNATURE
+from orchestrator.reports.document import Block, Figure, Heading, Link, PageTable, section
+from orchestrator.reports.formats import html, latex, latex_table, markdown
+from orchestrator.reports.groups import split_groups
+from orchestrator.reports.page import details, front_page
+from orchestrator.reports.paper import paper_table, style_mistakes
+from orchestrator.reports.plots.canvas import SIGNATURE, house_style
 from orchestrator.reports.results import Results
-from orchestrator.reports.tables import Tables, tabulate
+from orchestrator.reports.tables import Tables, join_groups, tabulate
+from orchestrator.reports.wording import listed
 from trainables.data.cells import spreadsheet_safe
 from trainables.folders import DRAFT, replace_file
 
-PAGES = {"report.md": markdown.render, "report.tex": latex.render, "report.html": html.render}
-PLOT_NAME = re.compile(r"(differences|curves|settings|importance|budget|predictions)(-\d+)?")
+logger = logging.getLogger(__name__)
+
+PLOT_NAME = re.compile(
+    r"(group-\d+-)?(differences|across|cost|interaction|curves|settings|importance|budget"
+    r"|predictions)(-\d+)?\.(png|pdf)"
+)
+SIGNATURES = (f"Software\0{SIGNATURE}".encode(), f"/Creator ({SIGNATURE})".encode())
 ABANDONED_SECONDS = 600
 
 
 def write_reports(results: Results, folder: Path) -> Tables:
     """Each file is replaced whole: the CSVs first, then the plots, then the pages with them."""
-    columns = read_columns(results)
-    tables = tabulate(results, columns)
-    plots = folder / "plots"
+    parts = results.groups()
+    columns = [read_columns(part) for part in parts]
+    tables = join_groups(results, [*map(tabulate, parts, columns)])
+    groups, plots = split_groups(results, tables), folder / "plots"
     plots.mkdir(parents=True, exist_ok=True)
     replace_file(folder / "trials.csv", csv_text(tables.trials))
     replace_file(folder / "ablation.csv", csv_text(tables.ablation))
-    blocks = compose(results, columns, tables)
-    images = {f"{block.name}.png": block.png for block in blocks if isinstance(block, Figure)}
+    with house_style():
+        front, rest = front_page(results, tables, groups), details(results, tables, groups, columns)
+    images = {
+        f"{block.name}.{suffix}": image
+        for block in [*front, *rest]
+        if isinstance(block, Figure)
+        for suffix, image in vars(block.images).items()
+    }
     for name, image in images.items():
         replace_file(plots / name, image)
-    for name, render in PAGES.items():
-        replace_file(folder / name, render(blocks))
+    for mistake in style_mistakes(results, tables):
+        logger.warning(mistake)
+    for name, text in pages(results.name, front, rest, paper_table(results, groups)).items():
+        replace_file(folder / name, text)
     remove_stale_plots(plots, keep=images)
     for place in (folder, plots):
         remove_abandoned_drafts(place)
     return tables
+
+
+def pages(name: str, front: list[Block], rest: list[Block], table: PageTable) -> dict[str, str]:
+    """Markdown has the details in a file of their own. HTML and LaTeX have them at the end."""
+    titles = [block.text for block in rest if isinstance(block, Heading) and block.level == 2]
+    more = Link("details.md", f"{listed(titles, most=12) or 'nothing yet'}.")
+    back = Link("report.md", "the findings and the table.")
+    whole = [*front, *section("Details", rest, level=1)]
+    return {
+        "table.md": markdown.render([table]),
+        "table.tex": latex_table.render(table, name),
+        "details.md": markdown.render([Heading(f"{name}: details", level=1), back, *rest]),
+        "report.md": markdown.render([*front, more]),
+        "report.tex": latex.render(whole),
+        "report.html": html.render(whole),
+    }
 
 
 def csv_text(table: pd.DataFrame) -> str:
@@ -59,8 +93,8 @@ def remove_abandoned_drafts(folder: Path) -> None:
 
 def remove_stale_plots(folder: Path, keep: Collection[str]) -> None:
     """Ours have both our name and our signature. A user's renamed copy has only the signature."""
-    for plot in folder.glob("*.png"):
-        if plot.name not in keep and PLOT_NAME.fullmatch(plot.stem):
+    for plot in folder.iterdir():
+        if plot.name not in keep and PLOT_NAME.fullmatch(plot.name):
             with contextlib.suppress(FileNotFoundError):
-                if f"Software\0{SIGNATURE}".encode() in plot.read_bytes():
+                if any(signature in plot.read_bytes() for signature in SIGNATURES):
                     plot.unlink()

@@ -15,10 +15,13 @@ def with_looks(layout: Layout, ledger: Ledger) -> Layout:
 
     every_round = dict.fromkeys(layout.studies(), layout.settle.looks[-1])
     results = results_of(ledger, layout.model_copy(update={"rounds": every_round}))
-    column = deciding_column(results, read_columns(results))
-    taken, looks, rounds = take_looks(results, column), {}, dict[str, int]()
-    for arm, baseline in results.pairs():
-        looks[arm.name] = own = [
+    taken = {
+        group.group: take_looks(group, deciding_column(group, read_columns(group)))
+        for group in results.groups()
+    }
+    looks, rounds = {}, dict[str, int]()
+    for arm, baseline in (pair for group in results.groups() for pair in group.pairs()):
+        looks[arm.label] = own = [
             Look(
                 rounds=look.rounds or 0,
                 delta=float(look.delta.mean),
@@ -27,7 +30,7 @@ def with_looks(layout: Layout, ledger: Ledger) -> Layout:
                 verdict=look.verdict,
                 stopped=look.stopped,
             )
-            for look in taken[arm.name]
+            for look in taken[arm.group][arm.name]
         ]
         seen = own[-1].rounds if own else 0
         wanted = seen if own and own[-1].stopped else layout.settle.after(seen)

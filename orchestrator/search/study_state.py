@@ -28,7 +28,7 @@ class StudyState:
 
     @property
     def name(self) -> str:
-        return f"{self.arm.name} [{self.study.part}]" if self.study.part else self.arm.name
+        return f"{self.arm.label} [{self.study.part}]" if self.study.part else self.arm.label
 
     def searches(self) -> list[SearchState]:
         """One, or while settling one for each round."""

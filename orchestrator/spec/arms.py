@@ -1,8 +1,9 @@
-"""The rows of the table, as the spec writes them."""
+"""The rows of the table, and the groups in which they are repeated, as the spec writes them."""
 
 import itertools
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from orchestrator.spec.ranges import Range
 from trainables.errors import InputError, suggest
 from trainables.keys import Config, flatten, flatten_to, is_within, merge, without_nulls
 
+DATA_KEY = re.compile(r"(data_?set|data|task|benchmark|corpus)s?(_?(name|dir|path|file))?")
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -21,12 +24,13 @@ class Arm:
     overrides: Config
     settings: Config  # base with the overrides
     search: dict[str, Range]  # the keys that it does not fix, whether or not they have an effect
+    group: str  # empty without `across`
+    across: Config  # its group's values, by dotted key
 
     def spellings(self, key: str) -> list[str]:
         """The places in the spec from which this arm may have got a setting."""
-        sections = [f"arms.{self.name}", f"arms.{self.name}.search", "ablate", "search", "base"]
-        if self.ablated:
-            sections = sections[2:]
+        own = [] if self.ablated else [f"arms.{self.name}", f"arms.{self.name}.search"]
+        sections = [*own, "ablate", "across", "search", "base"]
         return [f"{section}.{key}" for section in sections]
 
 
@@ -40,13 +44,68 @@ def value_name(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def arm_label(group: str, name: str) -> str:
+    """An arm's name is its own only within its group."""
+    return f"{group}: {name}" if group else name
+
+
 def list_arms(spec: Spec, places: Places) -> list[Arm]:
+    """Every arm of the first group, then of the next."""
     search = _ranges(spec.search, "search", places)
     for key in search:
-        if is_within(key, [k for k, v in spec.ablate.items() if not any(map(_is_stage, v))]):
-            message = f'"{key}" is both ablated and searched. Keep it in one place.'
-            raise places.error(message, f"search.{key}")
-    arms = [_arm(spec, _row_name(row), row, row, search, {}) for row in _ablate_rows(spec, places)]
+        for section, varied in (("ablated", spec.ablate), ("in across", spec.across)):
+            if is_within(key, [k for k, v in varied.items() if not any(map(_is_stage, v))]):
+                message = f'"{key}" is both {section} and searched. Keep it in one place.'
+                raise places.error(message, f"search.{key}")
+    rows = _ablate_rows(spec, places)
+    groups = _groups(spec, max(len(rows) + len(spec.arms), 1), places)
+    arms = [arm for group in groups for arm in _arms_of(spec, group, rows, search, places)]
+    for arm in arms:
+        own = {
+            *flatten(arm.overrides),
+            *without_nulls(spec.arms.get(arm.name, {}).get("search", {})),
+        }
+        for key in sorted(own & flatten(arm.across).keys()):
+            message = f'"{key}" is in across, so the arm "{arm.name}" cannot also set it.'
+            raise places.error(f"{message} Keep it in one place.", *arm.spellings(key))
+    return arms
+
+
+def across_hints(arms: list[Arm]) -> list[str]:
+    """A notice, if the arms of a group seem to be different data sets."""
+    named: dict[str, set[str]] = {}
+    for arm in arms:
+        for key, value in flatten(arm.overrides).items():
+            words = value if isinstance(value, list) else [value]
+            if DATA_KEY.fullmatch(key.lower()) and all(isinstance(word, str) for word in words):
+                named.setdefault(key, set()).add(value_name(value))
+    return [
+        f'The arms differ in "{key}". If that changes the rows that are scored, their scores '
+        f'cannot be compared: put "{key}" under across, which asks the question once for each.'
+        for key, values in named.items()
+        if len(values) > 1
+    ]
+
+
+def _groups(spec: Spec, arms: int, places: Places) -> list[Config]:
+    for key, values in spec.across.items():
+        if not values or len(set(map(value_name, values)) - {""}) < len(values):
+            message = f'"{key}" needs one or more values in across, each with a name of its own'
+            raise places.error(message, f"across.{key}")
+    if (count := arms * math.prod(map(len, spec.across.values()))) > limits.MAX_ARMS:
+        message = f"this makes {count:,} arms over all groups, and the limit is {limits.MAX_ARMS:,}"
+        raise places.error(message, "across")
+    return _combinations(spec.across)
+
+
+def _combinations(values: dict[str, list[Any]]) -> list[Config]:
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def _arms_of(
+    spec: Spec, group: Config, rows: list[Config], search: dict[str, Range], places: Places
+) -> list[Arm]:
+    arms = [_arm(spec, group, row_name(row), row, row, search, {}) for row in rows]
     for name, entry in spec.arms.items():
         overrides = {key: value for key, value in entry.items() if key != "search"}
         written = entry.get("search", {})
@@ -57,13 +116,13 @@ def list_arms(spec: Spec, places: Places) -> list[Arm]:
             message = f'the arm "{name}" both fixes and searches "{key}"'
             raise places.error(message, f"arms.{name}.search.{key}")
         shared = {key: search[key] for key in search if not is_within(key, dropped)}
-        arms.append(_arm(spec, name, {}, overrides, shared, own))
+        arms.append(_arm(spec, group, name, {}, overrides, shared, own))
     _check_names(arms, places)
-    return arms or [_arm(spec, "base", {}, {}, search, {})]
+    return arms or [_arm(spec, group, "base", {}, {}, search, {})]
 
 
 def baseline_name(spec: Spec, arms: list[Arm], places: Places) -> str:
-    names = [arm.name for arm in arms]
+    names = list(dict.fromkeys(arm.name for arm in arms))
     is_named = spec.baseline is not None or (
         "baseline" in spec.model_fields_set and "null" in names
     )
@@ -79,6 +138,7 @@ def _is_stage(value: Any) -> bool:
 
 def _arm(
     spec: Spec,
+    group: Config,
     name: str,
     ablated: Config,
     overrides: Config,
@@ -87,7 +147,7 @@ def _arm(
 ) -> Arm:
     settings = spec.base
     # Removals come last, or a key within a removed stage would bring that stage back.
-    for key, value in sorted(overrides.items(), key=lambda override: override[1] is None):
+    for key, value in sorted([*group.items(), *overrides.items()], key=lambda kv: kv[1] is None):
         settings = merge(settings, {key: value})
     # One element of a list may be searched, unless this arm sets that element or list.
     leaves = flatten_to(settings, search)
@@ -101,7 +161,8 @@ def _arm(
         for key, searched in search.items()
         if not is_within(key, fixed) and not is_within(key.rpartition(".")[0], removed)
     }
-    return Arm(name, ablated, overrides, settings, dict(sorted((free | own_search).items())))
+    ranges = dict(sorted((free | own_search).items()))
+    return Arm(name, ablated, overrides, settings, ranges, row_name(group), group)
 
 
 def _ranges(section: Config, prefix: str, places: Places) -> dict[str, Range]:
@@ -125,13 +186,12 @@ def _ablate_rows(spec: Spec, places: Places) -> list[Config]:
             raise places.error("design has no effect, as nothing is ablated", "design")
         return []
     if spec.design == "grid":
-        grid = itertools.product(*spec.ablate.values())
-        return [dict(zip(spec.ablate, values, strict=True)) for values in grid]
+        return _combinations(spec.ablate)
     first = {key: values[0] for key, values in spec.ablate.items()}
     return [first] + [first | {key: v} for key, values in spec.ablate.items() for v in values[1:]]
 
 
-def _row_name(row: Config) -> str:
+def row_name(row: Config) -> str:
     if len(row) == 1:
         return value_name(*row.values())
     return ", ".join(f"{key}={value_name(value)}" for key, value in row.items())

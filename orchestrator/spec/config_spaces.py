@@ -104,21 +104,23 @@ def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpac
     if (settle := loaded.spec.settle) and "settle.max_rounds" not in loaded.overridden:
         budget["settle"] = settle.model_copy(update={"max_rounds": min(settle.max_rounds, 4)})
     loaded = replace(loaded, spec=loaded.spec.model_copy(update=budget))
-    by_arm = {space.arm.name: space for space in spaces}
+    by_arm = {(space.arm.group, space.arm.name): space for space in spaces}
     kept = {key.removeprefix("base.") for key in loaded.overridden}
     kept |= {key for s in spaces for key in [*flatten(s.arm.overrides), *s.arm.search]}
+    kept |= {key for space in spaces for key in flatten(space.arm.across)}
     kept -= {key for key in kept if any(other.startswith(f"{key}.") for other in kept)}
     checked = {name: _first_config(loaded, s.arm, s.ranges) for name, s in by_arm.items()}
     wishes = [
         flatten(loaded.trainable.ask("quick", config, default={})) for config in checked.values()
     ]
     smaller = {key: value for key, value in _agreed(wishes).items() if key not in kept}
-    scaled, added = [], {}
+    scaled, added = [], dict[str, Config]()
     for name, space in by_arm.items():
         stages = {""} | {key for key, value in checked[name].items() if isinstance(value, dict)}
         own = {key: value for key, value in smaller.items() if key.rpartition(".")[0] in stages}
         parts = _arm_spaces(loaded, replace(space.arm, settings=merge(space.arm.settings, own)))
-        added[name] = {key: value for key, value in own.items() if not _why_unused(key, parts)}
+        used = {key: value for key, value in own.items() if not _why_unused(key, parts)}
+        added.setdefault(space.arm.name, {}).update(used)
         scaled += parts
     loaded = replace(loaded, spec=_with_settings(loaded.spec, scaled, added))
     return [replace(space, loaded=loaded) for space in scaled]
@@ -247,6 +249,9 @@ def _refuse_idle_settings(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None
     for key, values in spec.ablate.items():
         if None not in values:
             refuse("ablate", key, _why_unused(key, [s for s in spaces if s.arm.ablated]))
+    for key, values in spec.across.items():
+        if None not in values:
+            refuse("across", key, _why_unused(key, spaces))
     check_search("search", spec.search, spaces)
     for name, entry in spec.arms.items():
         own = [space for space in spaces if space.arm.name == name]
@@ -272,6 +277,19 @@ def _check_objective(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
                 f'the arm "{space.arm.name}" has no score "{metric}". {suggest(metric, known)}'
             )
             raise loaded.places.error(message, "objective.metric")
+
+
+def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
+    spec = loaded.spec
+    metrics = [loaded.trainable.ask("metrics", space.probes[0]) for space in spaces]
+    for key, message in spec.table.mistakes(
+        rows=[*(space.arm.name for space in spaces), *spec.references],
+        settings=[*spec.ablate, *(key for space in spaces for key in flatten(space.probes[0]))],
+        ablated=spec.ablate,
+        groups=list(dict.fromkeys(space.arm.group for space in spaces if space.arm.group)),
+        metrics=[name for names in metrics for name in names] if all(metrics) else None,
+    ):
+        raise loaded.places.error(message, key)
 
 
 def _check_budget(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.spec import limits
+from orchestrator.spec.arms import value_name
 from orchestrator.spec.document import Places, read_file, read_text
 from orchestrator.spec.other_tools import pointer_for
 from orchestrator.spec.ranges import is_range
@@ -17,7 +18,7 @@ from trainables.keys import Config, flatten, is_within, lineage, merge, nest
 
 @dataclass(frozen=True)
 class SpecLayer:
-    """In `document`, base and arms are nested, while ablate and search have dotted keys."""
+    """In `document`, base and arms are nested, while ablate, across and search have dotted keys."""
 
     document: Config
     places: Places
@@ -98,7 +99,7 @@ def stack(layers: Sequence[SpecLayer], source: str) -> tuple[Config, Places]:
         places.take_spellings(layer.places)
     for name, arm in _section(document, "arms").items():
         document["arms"][name] = {} if arm is None else arm
-    for key in ("ablate", "search"):
+    for key in ("ablate", "across", "search"):
         if section := _section(document, key):
             document[key] = {k: v for k, v in section.items() if v is not None}
     # Null asks for the default, except that an arm may be called null.
@@ -158,6 +159,16 @@ def _shape_ablate(section: Config) -> Config:
     return {k: v if v is None or isinstance(v, list) else [v] for k, v in dotted.items()}
 
 
+def _shape_table(section: Config) -> Config:
+    """A name may hold dots, and a group may be named by a number or a list."""
+    shaped = dict(section)
+    if isinstance(names := section.get("names"), dict):
+        shaped["names"] = {key: value_name(name) for key, name in flatten(names).items()}
+    if isinstance(columns := section.get("columns"), list):
+        shaped["columns"] = [value_name(column) for column in columns]
+    return shaped
+
+
 def _shape_search(section: Config) -> Config:
     return _dotted(section, is_range)
 
@@ -183,6 +194,14 @@ def _merge_dotted(earlier: Config, later: Config) -> Config:
     return {key: value for key, value in earlier.items() if not is_within(key, removed)} | later
 
 
+def _merge_table(earlier: Config, later: Config) -> Config:
+    """Names are not split at their dots."""
+    names = (
+        {"names": _section(earlier, "names") | later["names"]} if _section(later, "names") else {}
+    )
+    return {key: value for key, value in (earlier | later | names).items() if value is not None}
+
+
 def _merge_arms(earlier: Config, later: Config) -> Config:
     merged = earlier | later
     for name in earlier.keys() & later.keys():
@@ -199,12 +218,16 @@ def _merge_arms(earlier: Config, later: Config) -> Config:
 _SHAPES: dict[str, Callable[[Config], Config]] = {
     "base": nest,
     "ablate": _shape_ablate,
+    "across": _shape_ablate,
     "search": _shape_search,
     "arms": _shape_arms,
+    "table": _shape_table,
 }
 _MERGES: dict[str, Callable[[Config, Config], Config]] = {
     "ablate": _merge_dotted,
+    "across": _merge_dotted,
     "search": _merge_dotted,
     "references": dict.__or__,
+    "table": _merge_table,
     "arms": _merge_arms,
 }

@@ -17,6 +17,7 @@ from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
 from orchestrator.spec.surprises import check_settings
+from orchestrator.spec.table_style import TableStyle
 from trainables.errors import InputError
 from trainables.keys import flatten, nest
 from trainables.trainable import MINBERT, Trainable
@@ -35,12 +36,14 @@ class LoadedSpec:
         """The spec with its defaults filled in, which runs from any folder."""
         spec, fixed = self.spec, flatten(self.spec.base)
         overruled = [] if spec.arms else [key for key in self.inherited if key in spec.ablate]
+        overruled += [key for key in self.inherited if key in spec.across]
         base = nest({key: value for key, value in fixed.items() if key not in overruled})
         stages: dict[str, Any] = {
             key: {} for key, value in spec.base.items() if isinstance(value, dict)
         }
         document = spec.model_dump(exclude_none=True) | {"base": stages | base}
         document |= spec.model_dump(include={"baseline"}, exclude_unset=True)
+        document["table"] = spec.table.model_dump(exclude_defaults=True)
         layer = layers.SpecLayer(document, self.places, self.folder)
         document = layers.anchored(layer, self.trainable.path_keys()).document
         yaml, text = YAML(typ="safe", pure=True), io.StringIO()
@@ -79,6 +82,20 @@ def load_spec(
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
 
 
+def load_table_style(stored: TableStyle, file: Path | None, overrides: Sequence[str]) -> TableStyle:
+    """The `table` key of a file, or else the stored one, with `--set table.KEY=VALUE` over it."""
+    kept = {"table": stored.model_dump(exclude_defaults=True)}
+    stack = layers.file_layers(locate_spec(file)) if file else [_mapping_layer(kept)]
+    if not any("table" in layer.document for layer in stack):
+        raise InputError(f'{file} has no "table" key.')
+    for override in overrides:
+        stack.append(layers.override_layer(override, Path.cwd()))
+        if [*stack[-1].document] != ["table"]:
+            raise stack[-1].places.error("here only the table can be set, as in table.digits=1")
+    document, places = layers.stack(stack, str(file or "table"))
+    return validate({"name": "table", "table": document.get("table", {})}, places).table
+
+
 def _mapping_layer(source: Mapping[str, Any]) -> layers.SpecLayer:
     # Through text, so that a mapping meets the same limits as a file.
     given = Places("spec")
@@ -100,7 +117,7 @@ def _inherited(stack: Sequence[layers.SpecLayer]) -> frozenset[str]:
     inherited: set[str] = set()
     fixed: set[str] = set()
     for layer in stack:
-        if layer.section("ablate") or layer.section("arms"):
+        if any(map(layer.section, ("ablate", "arms", "across"))):
             inherited |= fixed
         own = set(flatten(layer.section("base")))
         inherited, fixed = inherited - own, fixed | own

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from orchestrator.spec import limits
 from orchestrator.spec.document import Places
+from orchestrator.spec.table_style import TableStyle
 from trainables.contract import Mode
 from trainables.errors import suggest
 from trainables.trainable import MINBERT
@@ -51,6 +52,8 @@ class Spec(_Strict):
     """Settings that are held fixed."""
     ablate: dict[str, list[Any]] = {}
     """The question: each value of a key is an arm."""
+    across: dict[str, list[Any]] = {}
+    """Asks the question again in each group: one for every combination of these values."""
     design: Literal["grid", "one_at_a_time"] = "grid"
     """How several ablate keys combine."""
     arms: dict[str, dict[str, Any]] = {}
@@ -81,6 +84,8 @@ class Spec(_Strict):
     """Use the sample if the data cannot be downloaded."""
     references: dict[str, dict[str, float]] = {}
     """Published figures to show below the table: row name, then metric, then a fraction."""
+    table: TableStyle = TableStyle()
+    """How table.md and table.tex look."""
 
     @property
     def named_seeds(self) -> list[int]:
@@ -95,6 +100,7 @@ _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
     (): Spec,
     ("objective",): Objective,
     ("resources",): Resources,
+    ("table",): TableStyle,
     ("settle",): Settle,
 }
 

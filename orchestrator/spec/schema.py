@@ -24,7 +24,8 @@ def spec_schema() -> Schema:
     del schema["required"]
     properties = schema["properties"]
     properties["extends"] = {"type": "string", "description": "A spec that this one changes."}
-    properties["ablate"].pop("additionalProperties")  # a single value needs no list
+    for key in ("ablate", "across"):
+        properties[key].pop("additionalProperties")  # a single value needs no list
     properties["arms"]["additionalProperties"] = {"type": ["object", "null"]}
     properties["search"]["additionalProperties"] = {"$ref": "#/$defs/Range"}
     schema["$defs"]["Range"] = {

@@ -147,7 +147,7 @@ class Experiment:
     def _tags(self, trial: TrialRecord, state: str) -> dict[str, str]:
         number = trial.number + 1 if trial.number >= 0 else f"seed {trial.seed}"
         arm, study = self.studies[trial.study]
-        label = f"{arm.name} [{study.part}]" if study.part else arm.name
+        label = f"{arm.label} [{study.part}]" if study.part else arm.label
         tags = trial.notes | {
             "mlflow.runName": f"{label} / {trial.phase} {number}"[-MAX_KEY:],
             "trial": str(trial.id),
@@ -158,6 +158,7 @@ class Experiment:
             "seed": str(trial.seed),
             "error": trial.error,  # also when empty, so that a retry clears it
         }
+        tags |= {"group": arm.group} if arm.group else {}
         tags |= {"notice": " ".join(self.layout.notices)} if self.layout.notices else {}
         return {_key(key): value[:MAX_VALUE] for key, value in tags.items()}
 

@@ -26,7 +26,7 @@ from tests.reports.sweeps import (
     with_study,
 )
 
-PAGES = ("report.md", "report.tex", "report.html")
+PAGES = ("details.md", "report.md", "report.tex", "table.md", "table.tex", "report.html")
 AWKWARD = ["=1+1", "[a]|b_c 5% & #1", "<script>alert(1)</script>", "_$\\frac{$ ~^", "*中文 😀 é--"]
 
 
@@ -69,15 +69,21 @@ def test_a_full_sweep_gets_every_section_and_plot(tmp_path):
     page = (tmp_path / "report.md").read_text()
     assert page.startswith("# toy\n\n> **Note.** On the sample.\n\n## Findings")
     assert re.findall("^## (.*)", page, re.MULTILINE) == [
-        *("Findings", "Results", "Differences from the baseline", "Search", "Learning curves"),
-        *("Error analysis", "Data", "Cost", "To reproduce"),
+        *("Findings", "Results", "Differences from the baseline", "Winning settings"),
     ]
+    assert len(page.splitlines()) <= 50
+    assert "](details.md): Differences in the other metrics, Score against cost, Search," in page
     assert "| Paper |  | 0.529 |" in page
     assert "| trivial predictor |" in page
-    plots = {"differences", "settings", "importance", "budget", "curves", "predictions"}
-    plots |= {"predictions-2", "predictions-3"}
-    assert set(re.findall(r"\(plots/(.*)\.png\)", page)) == plots
-    assert {plot.stem for plot in (tmp_path / "plots").iterdir()} == plots
+    details = (tmp_path / "details.md").read_text()
+    assert re.findall("^## (.*)", details, re.MULTILINE)[2:] == [
+        *("Search", "Learning curves", "Error analysis", "Data", "Cost", "To reproduce"),
+    ]
+    plots = {"differences", "cost", "settings", "budget", "curves", "predictions"}
+    plots |= {"predictions-2", "predictions-3", *re.findall(r"\[(importance)\]", details)}
+    assert set(re.findall(r"\(plots/(.*)\.png\)", page + details)) == plots
+    files = {f"{plot}.{suffix}" for plot in plots for suffix in ("png", "pdf")}
+    assert {plot.name for plot in (tmp_path / "plots").iterdir()} == files
     sources = re.findall(r'src="(.{22})', (tmp_path / "report.html").read_text())
     assert sources == ["data:image/png;base64,"] * len(plots)
 
@@ -113,11 +119,11 @@ def per_example_losses():
 )
 def test_a_sweep_in_any_state_gets_a_report(results, sentence, tmp_path):
     write_reports(results, tmp_path)
-    assert sentence in (tmp_path / "report.md").read_text()
+    assert any(sentence in (tmp_path / page).read_text() for page in PAGES[:2])
     assert list(pd.read_csv(tmp_path / "ablation.csv")["arm"].unique()) == [
         a.name for a in results.arms
     ]
-    assert not any(re.search(r"\bnan\b", (tmp_path / page).read_text()) for page in PAGES[:2])
+    assert not any(re.search(r"\bnan\b", (tmp_path / page).read_text()) for page in PAGES[:-1])
 
 
 def test_no_cell_of_a_csv_is_a_formula(awkward):
@@ -158,8 +164,9 @@ def test_texts_can_be_left_out(tmp_path):
     results = sweep(make_arm("a", 0.5, tasks={"sts": ("pearson", 0)}))
     for quote_texts in (True, False):
         write_reports(replace(results, quote_texts=quote_texts), tmp_path)
-        assert {"of sts, about" in (tmp_path / page).read_text() for page in PAGES} == {quote_texts}
-    assert "| Row | True | a |" in (tmp_path / "report.md").read_text()
+        quoting = {page for page in PAGES if "of sts, about" in (tmp_path / page).read_text()}
+        assert quoting == ({"details.md", "report.tex", "report.html"} if quote_texts else set())
+    assert "| Row | True | a |" in (tmp_path / "details.md").read_text()
 
 
 def test_only_our_own_stale_plots_are_removed(tmp_path):

@@ -11,10 +11,12 @@ from orchestrator.reports.document import (
     Code,
     Figure,
     Heading,
+    Link,
     Notice,
     PageCell,
     PageTable,
     Paragraph,
+    column_widths,
     entries,
 )
 from orchestrator.reports.wording import MINUS, one_line
@@ -35,19 +37,38 @@ li { margin: .3rem 0; }
 a { color: #0060a0; }
 .notice { background: #fff6dd; border-left: 4px solid #e69f00; padding: .5rem 1rem; }
 .note, figcaption { color: #555; font-size: .9rem; }
-.table { overflow-x: auto; margin-bottom: 1.5rem; }
+/* A shadow marks the edge past which a table scrolls, and its first column stays in view. */
+.table { overflow-x: auto; margin-bottom: 1.5rem;
+         background: linear-gradient(to left, #fff 2rem, #fff0) right / 3rem 100% no-repeat local,
+                     linear-gradient(to left, #0005, #fff0) right / 1rem 100% no-repeat; }
+tr > :first-child { position: sticky; left: 0; background: #fff; }
 table { border-collapse: collapse; border-block: 2px solid; font-size: .9rem; }
 thead, tbody { border-bottom: 1px solid; }
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top; }
 th { vertical-align: bottom; }
-tbody tr:hover { background: #f3f3f3; }
+tbody tr:hover > td { background: #f3f3f3; }
 tfoot { color: #555; }
 td.d { white-space: nowrap; font-variant-numeric: tabular-nums; }
 figure { margin: 1.5rem 0; }
 img { width: 100%; max-width: 56rem; }
 pre { background: #f3f3f3; padding: .7rem 1rem; white-space: pre-wrap; overflow-wrap: anywhere; }
+/* On a phone, each row of a wide table becomes a list of its cells, with their headers. */
+@media (max-width: 40rem) {
+  body { margin: 1rem auto; padding: 0 .8rem; }
+  h1, h2, h3, h4, td, th { overflow-wrap: anywhere; }
+  ul { padding-left: 1.2rem; }
+  th, td { padding: .25rem .4rem; }
+  .wide thead, .wide td:empty { display: none; }
+  .wide table, .wide tbody, .wide tfoot, .wide tr { display: block; }
+  .wide tr { padding: .4rem 0; border-bottom: 1px solid #ddd; }
+  .wide td { display: grid; grid-template-columns: 38% 1fr; gap: .5rem; padding: .05rem 0;
+             white-space: normal; }
+  .wide td::before { content: attr(data-header); color: #555; font-weight: normal; }
+  .wide td:first-child { font-weight: 600; }
+}
 </style>
 """
+PHONE_CHARACTERS = 44  # of a table's font, across a screen of 390 pixels
 
 
 def render(blocks: Sequence[Block]) -> str:
@@ -74,10 +95,11 @@ def block_text(block: Block) -> str:
             return f"<pre>{escape_html(text)}</pre>"
         case PageTable():
             return table(block)
-        case Figure(name, caption, png):
-            image = (
-                f'<img alt="{name}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-            )
+        case Link(file, text):
+            return f'<p><a href="{file}">{file}</a>: {escape(text)}</p>'
+        case Figure(name, caption, images):
+            data = base64.b64encode(images.png).decode()
+            image = f'<img alt="{name}" src="data:image/png;base64,{data}">'
             return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
 
 
@@ -85,18 +107,23 @@ def table(block: PageTable) -> str:
     note = f'<p class="note">{escape(block.note)}</p>' if block.note else ""
     head = "".join(f"<th>{escape(header)}</th>" for header in block.headers)
     body, foot = (
-        "\n".join(f"<tr>{''.join(map(cell, entries(row), block.kinds))}</tr>" for row in rows)
+        "\n".join(
+            f"<tr>{''.join(map(cell, entries(row), block.kinds, block.headers))}</tr>"
+            for row in rows
+        )
         for rows in (block.rows, block.footer)
     )
     parts = f"<thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody><tfoot>{foot}</tfoot>"
-    return f'{note}<div class="table"><table>{parts}</table></div>'
+    wide = " wide" * (sum(column_widths(block, padding=2)) > PHONE_CHARACTERS)
+    return f'{note}<div class="table{wide}"><table>{parts}</table></div>'
 
 
-def cell(entry: PageCell, kind: str) -> str:
+def cell(entry: PageCell, kind: str, header: str) -> str:
     text = escape(re.sub(MINUS, "−", entry.text) if kind == "d" else entry.text)
     if entry.url:
         text = f'<a href="{escape(entry.url)}">{text}</a>'
-    return f'<td class="{kind}">{f"<b>{text}</b>" if entry.bold else text}</td>'
+    text = f"<b>{text}</b>" if entry.bold else text
+    return f'<td class="{kind}" data-header="{escape(header)}">{text}</td>'
 
 
 def escape(text: str) -> str:

@@ -1,6 +1,7 @@
-"""A whole LaTeX document. Each table is a plain booktabs tabular, to be pasted into a paper."""
+"""A whole LaTeX document. Each table is a plain booktabs tabular."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from orchestrator.reports.document import (
@@ -9,10 +10,12 @@ from orchestrator.reports.document import (
     Code,
     Figure,
     Heading,
+    Link,
     Notice,
     PageCell,
     PageTable,
     Paragraph,
+    column_widths,
     entries,
 )
 from orchestrator.reports.wording import MINUS, one_line, shortened
@@ -32,12 +35,36 @@ PREAMBLE = r"""\documentclass[10pt]{article}
 \newsavebox{\fitted}
 \newcommand{\fit}[1]{\sbox{\fitted}{\small #1}%
   \ifdim\wd\fitted>\linewidth\resizebox{\linewidth}{!}{\usebox{\fitted}}\else\usebox{\fitted}\fi}
-% pdfLaTeX stops at a character that its fonts lack, so that one is printed as its code point.
-\newcommand{\spare}[2]{\ifPDFTeX\ifcsname u8:\detokenize{#1}\endcsname\else
-  \DeclareUnicodeCharacter{#2}{{[U+#2]}}\fi\fi}
 """
+# pdfLaTeX stops at a character that its fonts lack, so that one is printed as its code point.
+GLYPH = r"""\providecommand{\beakerglyph}[2]{\ifdefined\Umathcode #1\else
+  \ifcsname u8:\detokenize{#1}\endcsname{\fontencoding{T1}\selectfont #1}\else{[U+#2]}\fi\fi}
+"""
+# By LaTeX's names, which are Unicode's but for "lamda".
+GREEK = {
+    letter: (str.title if letter.isupper() else str.lower)(
+        unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    )
+    for letter in "αβγδεζηθκλμνξπρστφχψωΓΔΘΛΠΣΦΨΩ"
+}
+# All are LaTeX's own, so that table.tex needs no package for them.
+SYMBOLS = GREEK | {
+    "▲": "bigtriangleup",
+    "▼": "bigtriangledown",
+    "↑": "uparrow",
+    "↓": "downarrow",
+    "→": "rightarrow",
+    "≈": "approx",
+    "≤": "leq",
+    "≥": "geq",
+    "±": "pm",
+    "×": "times",
+    "✗": "times",
+    "†": "dagger",
+}
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"$\\{name}$" for character, name in SYMBOLS.items()}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -45,20 +72,22 @@ ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\textquotedbl{}",
+        "`": r"{\`{}}",
+        '"': r"\texttt{\char34}",
         "“": "``",
         "”": "''",
-        "▲": r"$\blacktriangle$",
-        "≈": r"$\approx$",
-        "±": r"$\pm$",
-        "▼": r"$\blacktriangledown$",
+        "✓": r"\ifdefined\checkmark\checkmark\else$\surd$\fi{}",
     }
 )
 # At the start of a row or an item, [ and * would be read as part of the command before it.
 OPTION = re.compile(r"^(?=\s*[\[*])")
 LIGATURE = re.compile(r"([-,'])(?=\1)")
-HEADINGS = {1: r"{\LARGE\bfseries %s\par}", 2: r"\section*{%s}", 3: r"\subsection*{%s}"}
+HEADINGS = {
+    1: r"{\LARGE\bfseries %s\par}",
+    2: r"\section*{%s}",
+    3: r"\subsection*{%s}",
+    4: r"\subsubsection*{%s}",
+}
 ROWS_PER_PAGE = 48
 LONGEST_CELL = 300  # TeX cannot measure a box that is some metres wide
 LINE_CHARACTERS = 115  # of the tables' font, across the page
@@ -67,10 +96,7 @@ CHARACTER_EM = 0.46
 
 def render(blocks: Sequence[Block]) -> str:
     body = "\n\n".join(map(block_text, blocks))
-    spares = "".join(
-        f"\\spare{{{c}}}{{{ord(c):04X}}}\n" for c in sorted(set(body)) if not c.isascii()
-    )
-    return f"{PREAMBLE}{spares}\n\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
+    return f"{PREAMBLE}{GLYPH}\n\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
 
 
 def block_text(block: Block) -> str:
@@ -96,9 +122,11 @@ def block_text(block: Block) -> str:
             return rf"{{\raggedright\small\ttfamily {straight}\par}}"
         case PageTable():
             return table(block)
+        case Link(file, text):
+            return escape(f"{file}: {text}")
         case Figure(name, caption):
             size = r"width=\linewidth, height=0.85\textheight, keepaspectratio"
-            image = rf"\includegraphics[{size}]{{plots/{name}.png}}"
+            image = rf"\includegraphics[{size}]{{plots/{name}.pdf}}"
             return unbroken(image, rf"{{\small {escape(caption)}}}")
 
 
@@ -123,8 +151,7 @@ def table(block: PageTable) -> str:
 
 def column_types(block: PageTable) -> str:
     """Text columns wrap, in the room that the others leave."""
-    columns = zip(*map(entries, [block.headers, *block.rows, *block.footer]), strict=True)
-    widths = [max(len(entry.text) for entry in column) + 3 for column in columns]
+    widths = column_widths(block, padding=3)
     fixed = sum(width for width, kind in zip(widths, block.kinds, strict=True) if kind != "t")
     room = max((LINE_CHARACTERS - fixed) / max(block.kinds.count("t"), 1), 22)
     return "".join(
@@ -153,4 +180,5 @@ def cell(entry: PageCell, kind: str) -> str:
 
 def escape(text: str) -> str:
     parts = LIGATURE.sub("\\1\0", one_line(text)).translate(ESCAPES)
+    parts = re.sub(r"[^\0-\x7f]", lambda c: rf"\beakerglyph{{{c[0]}}}{{{ord(c[0]):04X}}}", parts)
     return OPTION.sub("{}", parts.replace("\0", "{}"))

@@ -10,6 +10,7 @@ from orchestrator.reports.document import (
     Code,
     Figure,
     Heading,
+    Link,
     Notice,
     PageCell,
     PageTable,
@@ -46,13 +47,19 @@ def block_text(block: Block) -> str:
             return f"{fence}\n{text}\n{fence}"
         case PageTable():
             return table(block)
+        case Link(file, text):
+            return f"[{file}]({file}): {escape(text)}"
         case Figure(name, caption):
             return f"![{name}](plots/{name}.png)\n\n{paragraph(caption)}"
 
 
 def table(block: PageTable) -> str:
     rows = [[cell(entry) for entry in entries(row)] for row in [*block.rows, *block.footer]]
-    lines = [[escape(header) for header in block.headers], ["---"] * len(block.kinds), *rows]
+    lines = [
+        [escape(header) for header in block.headers],
+        [":-:" if kind == "c" else "---" for kind in block.kinds],
+        *rows,
+    ]
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{paragraph(block.note)}\n\n{text}" if block.note else text
 

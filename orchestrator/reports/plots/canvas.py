@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure as Canvas
@@ -18,11 +19,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from orchestrator.reports.cells import ranked_on_val
+from orchestrator.reports.document import Images
 from orchestrator.reports.results import Results
 from orchestrator.reports.wording import shortened
 
 WIDTH = 7.0  # inches, the text width of a two-column paper
-SIGNATURE = "Beaker Sweeps"  # in each PNG's metadata
+SIGNATURE = "Beaker Sweeps"  # in each image's metadata
+MOST_VECTOR_POINTS = 2000  # of one line in a PDF; more become pixels, or the page is slow to open
 # The palette of Okabe and Ito, which colour-blind readers can tell apart, with a darker yellow.
 PALETTE = ("#222222", "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#A6A000")
 GREY = "#C4C4C4"
@@ -33,6 +36,8 @@ STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "font.family": "DejaVu Sans",
     "font.size": 8,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "savefig.bbox": None,
     "axes.titlesize": 8.5,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
@@ -112,16 +117,20 @@ def text_width(labels: Sequence[str]) -> float:
     return CHARACTER * max(map(len, labels), default=0)
 
 
-def png(canvas: Canvas) -> bytes:
-    buffer = io.BytesIO()
+def images(canvas: Canvas) -> Images:
+    png, pdf = io.BytesIO(), io.BytesIO()
     options = {"compress_level": 4}
-    FigureCanvasAgg(canvas).print_png(buffer, metadata={"Software": SIGNATURE}, pil_kwargs=options)
-    return buffer.getvalue()
+    FigureCanvasAgg(canvas).print_png(png, metadata={"Software": SIGNATURE}, pil_kwargs=options)
+    for line in (line for axes in canvas.axes for line in axes.lines):
+        line.set_rasterized(np.size(line.get_xdata()) > MOST_VECTOR_POINTS)
+    canvas.savefig(pdf, format="pdf", metadata={"Creator": SIGNATURE, "CreationDate": None})
+    return Images(png.getvalue(), pdf.getvalue())
 
 
 def by_prominence(results: Results) -> list[str]:
     """The baseline, then the arms in the spec's order or, if colours run out, by val score."""
-    ranked = ranked_on_val(results) if len(results.arms) > len(PALETTE) else []
+    many = len({arm.name for arm in results.arms}) > len(PALETTE)
+    ranked = ranked_on_val(results) if many else []
     return list(dict.fromkeys([results.baseline, *(a.name for a in [*ranked, *results.arms])]))
 
 

@@ -8,7 +8,14 @@ from matplotlib.axes import Axes
 from orchestrator.reports.cells import labels_of
 from orchestrator.reports.document import Figure
 from orchestrator.reports.mistakes import Answers
-from orchestrator.reports.plots.canvas import PALETTE, numbered, panels, png, set_title, text_width
+from orchestrator.reports.plots.canvas import (
+    PALETTE,
+    images,
+    numbered,
+    panels,
+    set_title,
+    text_width,
+)
 from orchestrator.reports.tables import class_name
 from orchestrator.reports.wording import shortened
 
@@ -51,7 +58,7 @@ def confusion_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figu
         f"Confusion on {task}: the percentage of each true class that goes to each predicted "
         "class, over all seeds. Darker is more."
     )
-    return [Figure(numbered("predictions", index), caption, png(canvas))]
+    return [Figure(numbered("predictions", index), caption, images(canvas))]
 
 
 def draw_confusion(panel: Axes, shares: np.ndarray) -> None:
@@ -84,4 +91,4 @@ def similarity_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Fig
     for panel in axes:
         panel.set_ylim(min(lows), max(highs))
     caption = f"Predicted against true values on {task}, for each arm's first replicate."
-    return [Figure(numbered("predictions", index), caption, png(canvas))]
+    return [Figure(numbered("predictions", index), caption, images(canvas))]

@@ -8,17 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from orchestrator.reports.cells import completed
-from orchestrator.reports.document import Figure
+from orchestrator.reports.document import Figure, Images
 from orchestrator.reports.plots.canvas import (
     GREY,
     arm_colours,
     by_prominence,
+    images,
     label,
     legend_of,
     numbered,
     panels,
     parts_of,
-    png,
     set_title,
     text_width,
     ticks,
@@ -41,7 +41,7 @@ Curve = Mapping[float, Sequence[float]]  # place in the stage -> the value at ea
 
 
 def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[Figure]:
-    drawn = [metric for metric in metrics if any(math.isfinite(r.delta) for r in metric.rows)]
+    drawn = [metric for metric in metrics if any(math.isfinite(r.delta_low) for r in metric.rows)]
     if not drawn:
         return []
     kept = set(by_prominence(results)[1 : MOST_ROWS + 1])
@@ -53,7 +53,7 @@ def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[F
     )
     if len(rows) > 12:
         rows.sort(key=lambda row: -row.delta if math.isfinite(row.delta) else math.inf)
-    if len(kept) < len(results.arms) - 1:
+    if len(kept) < len(drawn[0].rows) - 1:
         caption += f" The {MOST_ROWS} arms that are best on val are shown."
     arms, figures = [row.arm for row in rows], []
     labels = [label(arm) for arm in arms]
@@ -66,7 +66,7 @@ def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[F
         for panel, metric in zip(axes, group, strict=True):
             draw_differences(panel, metric, arms)
         axes[0].set_yticks(range(len(arms)), labels)
-        figures.append(Figure(numbered("differences", index), caption, png(canvas)))
+        figures.append(Figure(numbered("differences", index), caption, images(canvas)))
     return figures
 
 
@@ -100,7 +100,7 @@ def curve_plots(results: Results) -> list[Figure]:
     return figures
 
 
-def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> bytes | None:
+def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> Images | None:
     """A panel for each stage and measure, with a curve per arm."""
     updates = [r for study in studies.values() for trial in completed(study) for r in trial.curve]
     by_progress = all(update.get("progress") is not None for update in updates)
@@ -123,7 +123,7 @@ def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> bytes |
         panel.set(xlabel="share of the stage" if by_progress else "update", ylabel=label(measure))
         panel.xaxis.set_major_locator(ticks(6, integer=not by_progress))
         set_title(panel, stage)
-    return png(canvas)
+    return images(canvas)
 
 
 def curves_of(study: StudyResult, keys: Sequence[str], by_progress: bool) -> dict[str, Curve]:

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from orchestrator.reports.cells import SIGNS
-from orchestrator.reports.document import Figure
+from orchestrator.reports.document import Figure, Images
 from orchestrator.reports.luck import scored_trials
 from orchestrator.reports.plots.canvas import (
     CHARACTER,
@@ -18,12 +18,12 @@ from orchestrator.reports.plots.canvas import (
     WIDTH,
     arm_colours,
     by_prominence,
+    images,
     label,
     legend_of,
     numbered,
     panels,
     parts_of,
-    png,
     set_title,
     text_width,
     ticks,
@@ -36,6 +36,7 @@ from orchestrator.spec.ranges import Range
 
 MOST_ARMS = 40
 MOST_SETTINGS = 12
+FEWEST_TRIALS = 4  # of a search that is plotted
 
 Place = Callable[[Any], float]
 
@@ -43,7 +44,9 @@ Place = Callable[[Any], float]
 def searched_studies(results: Results, part: str) -> dict[str, StudyResult]:
     studies = {a.name: s for a in results.arms for s in a.studies if s.part == part}
     ordered = {arm: studies[arm] for arm in by_prominence(results) if arm in studies}
-    return {arm: study for arm, study in ordered.items() if study.space and scored_trials(study)}
+    return {
+        arm: study for arm, study in ordered.items() if len(scored_trials(study)) >= FEWEST_TRIALS
+    }
 
 
 def setting_plots(results: Results) -> list[Figure]:
@@ -69,7 +72,7 @@ def setting_plots(results: Results) -> list[Figure]:
     return figures
 
 
-def draw_settings(results: Results, studies: Mapping[str, StudyResult]) -> bytes:
+def draw_settings(results: Results, studies: Mapping[str, StudyResult]) -> Images:
     colours = arm_colours(results)
     if not studies.keys() <= colours.keys():
         colours = dict(zip(studies, PALETTE, strict=False))
@@ -91,7 +94,7 @@ def draw_settings(results: Results, studies: Mapping[str, StudyResult]) -> bytes
             panel.tick_params(labelleft=False)
         else:
             panel.set_ylabel(label(f"val/{results.metric}"))
-    return png(canvas)
+    return images(canvas)
 
 
 def score_range(studies: Mapping[str, StudyResult], mode: str) -> tuple[float, float]:
@@ -183,7 +186,7 @@ def importance_plots(results: Results, winners: pd.DataFrame) -> list[Figure]:
         "beyond chance. Dots are arms and bars their mean. With few trials this is rough, and it "
         "holds only within the ranges searched."
     )
-    return [Figure("importance", caption, png(canvas))]
+    return [Figure("importance", caption, images(canvas))]
 
 
 def budget_plots(results: Results) -> list[Figure]:
@@ -191,7 +194,7 @@ def budget_plots(results: Results) -> list[Figure]:
         part: {
             arm: expected_best(study, results.mode)
             for arm, study in searched_studies(results, part).items()
-            if len(study.search) > 2
+            if not study.exhaustive  # it has no larger budget
         }
         for part in parts_of(results)
     }
@@ -208,7 +211,7 @@ def budget_plots(results: Results) -> list[Figure]:
         panel.set(xlabel="search trials", ylabel=label(f"expected best val/{results.metric}"))
         panel.xaxis.set_major_locator(ticks(7, integer=True))
         set_title(panel, part)
-    return [Figure("budget", budget_caption(results), png(canvas))]
+    return [Figure("budget", budget_caption(results), images(canvas))]
 
 
 def budget_caption(results: Results) -> str:

@@ -16,13 +16,11 @@ MOST_INTERACTIONS = 12
 
 
 def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]:
-    main = main_metric(results, metrics)
-    ordered = sorted(metrics, key=lambda metric: metric is not main)
+    ordered = sorted(metrics, key=lambda metric: metric.name != results.metric)
     tested = [metric for metric in ordered if any(math.isfinite(r.delta) for r in metric.rows)]
     note = (
-        "Differences are paired by seed and, where predictions were saved, by example. Each "
-        "interval stands alone, while p has Holm's correction over the arms of its metric, so an "
-        "interval may exclude 0 and the verdict still be unclear."
+        "Differences are paired. Each interval stands alone, while p is corrected for the number "
+        "of comparisons, so an interval may exclude 0 and the verdict still be unclear."
     )
     if results.settle:
         note = (

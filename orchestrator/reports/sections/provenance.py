@@ -1,5 +1,10 @@
 """What the sweep ran on, what it cost, and how to run it again."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from orchestrator.reports.cells import MetricColumn
 from orchestrator.reports.document import Block, Bullets, Code, PageTable
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import STATES, Tables
@@ -10,13 +15,30 @@ from trainables.facts import COUNT_TITLES
 DATA_HEADERS = {"rows": "Scored rows", **COUNT_TITLES}
 
 
-def data_table(tables: Tables) -> list[Block]:
-    tasks = tables.metrics.dropna(subset="rows").set_index("metric")
-    shown = [name for name in DATA_HEADERS if tasks[name].notna().any()]
-    rows = [[task, *(number(n, ",.0f") for n in facts)] for task, facts in tasks[shown].iterrows()]
+def data_table(columns: Sequence[MetricColumn]) -> list[Block]:
+    counts = {column.metric: data_counts(column) for column in columns}
+    shown = [name for name in DATA_HEADERS if any(found[name] for found in counts.values())]
+    rows = [
+        [task, *(span(found[name]) for name in shown)]
+        for task, found in counts.items()
+        if found["rows"]
+    ]
+    differ = any(len(values) > 1 for found in counts.values() for values in found.values())
+    note = "Where arms or seeds differ, the least and the most." * differ
     headers = ["Task", *(DATA_HEADERS[name] for name in shown)]
-    note = "As the baseline saw them, or else the first arm with a result."
     return [PageTable(headers, "n" + "d" * len(shown), rows, note)] if rows else []
+
+
+def data_counts(column: MetricColumn) -> dict[str, set[Any]]:
+    """Each count's values over the replicates of all arms."""
+    stored = [each for c in column.cells.values() for each in c.tasks.get(column.metric, [])]
+    facts = [{**each.facts, "rows": len(each.values)} for each in stored]
+    return {name: {each.get(name) for each in facts} - {None} for name in DATA_HEADERS}
+
+
+def span(values: set[float]) -> str:
+    ends = dict.fromkeys([min(values), max(values)]) if values else [math.nan]
+    return " to ".join(number(end, ",.0f") for end in ends)
 
 
 def cost_blocks(results: Results, tables: Tables) -> list[Block]:
@@ -25,7 +47,10 @@ def cost_blocks(results: Results, tables: Tables) -> list[Block]:
         return []
     rows = [
         [phase, *(f"{sums[name]:,.0f}" for name in ("trials", *STATES)), duration(sums["seconds"])]
-        for phase, sums in cost.drop(columns="arm").groupby("phase", sort=False).sum().iterrows()
+        for phase, sums in cost.drop(columns=["arm", "group"])
+        .groupby("phase", sort=False)
+        .sum()
+        .iterrows()
     ]
     note = f"{counted(cost['trials'].sum(), 'trial')} ran for {duration(cost['seconds'].sum())}."
     if results.shared_seconds:

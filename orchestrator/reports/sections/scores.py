@@ -8,7 +8,13 @@ from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.document import Block, PageCell, PageTable
 from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
-from orchestrator.reports.summary import ShownMetric, noise_sentence
+from orchestrator.reports.summary import (
+    ShownMetric,
+    common_flags,
+    noise_sentence,
+    reference_score,
+    verdict_mark,
+)
 from orchestrator.reports.wording import listed, number, quoted
 
 METRICS_PER_TABLE = 4
@@ -25,22 +31,27 @@ def main_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]
 
 
 def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> PageTable:
-    by_arm = list(zip(*(metric.rows for metric in metrics), strict=True))
-    rows: list[list[str | PageCell]] = [
-        [
-            PageCell(arm.name, url=arm.runs_url),
-            seed_count(cells),
-            *map(score_entry, metrics, cells),
-            flag_text(cells),
+    """An arm's name links to its runs or, where columns are groups, each of its scores does."""
+    urls = {(arm.group, arm.name): arm.runs_url for arm in results.arms}
+    common, rows = common_flags(metrics), list[list[str | PageCell]]()
+    for cells in zip(*(metric.rows for metric in metrics), strict=True):
+        scores = [
+            PageCell(
+                score_text(m, row), row.best, urls.get((m.name, row.arm), "") * bool(m.measure)
+            )
+            for m, row in zip(metrics, cells, strict=True)
         ]
-        for arm, cells in zip(results.arms, by_arm, strict=True)
-    ]
+        name = PageCell(cells[0].arm, url=urls.get((results.group, cells[0].arm), ""))
+        rows.append([name, seed_count(cells), *scores, flag_text(cells, common)])
     others = {"trivial predictor": {metric.name: metric.trivial for metric in metrics}}
     footer = [
         [
             name,
             "",
-            *(number(scores[m.name], m.form) if known(scores, m) else "" for m in metrics),
+            *(
+                number(reference_score(scores, m), m.form) if known(scores, m) else ""
+                for m in metrics
+            ),
             "",
         ]
         for name, scores in {**others, **results.references}.items()
@@ -53,7 +64,7 @@ def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> P
 
 
 def known(scores: Mapping[str, float], metric: ShownMetric) -> bool:
-    return math.isfinite(scores.get(metric.name, math.nan))
+    return math.isfinite(reference_score(scores, metric))
 
 
 def seed_count(cells: Sequence[Any]) -> str:
@@ -61,16 +72,14 @@ def seed_count(cells: Sequence[Any]) -> str:
     return str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
 
 
-def score_entry(metric: ShownMetric, row: Any) -> PageCell:
-    mark = (" ▲" if row.delta > 0 else " ▼") if row.verdict in ("better", "worse") else ""
-    mark += " ≈" * (row.verdict == "equivalent")
-    return PageCell(metric.score(row) + mark, bold=row.best)
+def score_text(metric: ShownMetric, row: Any) -> str:
+    return metric.score(row) + verdict_mark(row)
 
 
-def flag_text(cells: Sequence[Any]) -> str:
-    """An arm's flags, each with its metrics unless it holds for all."""
+def flag_text(cells: Sequence[Any], common: set[str]) -> str:
+    """An arm's own flags, each with its metrics unless it holds for all."""
     words = []
-    for flag in FLAGS:
+    for flag in (flag for flag in FLAGS if flag not in common):
         hit = [cell.metric for cell in cells if flag in cell.flags.split()]
         tasks = [metric for metric in hit if metric != OVERALL] or hit
         if hit:

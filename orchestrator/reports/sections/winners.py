@@ -18,9 +18,8 @@ def winner_table(results: Results) -> list[Block]:
     form = number_format([val_objective(arm) for arm in results.arms], [])
     rows = [winner_row(arm, study, keys, form, results.mode) for arm, study in studies]
     note = (
-        f"The winning settings of each arm, chosen on val/{results.metric} (sampler "
-        f"{results.sampler}, pruner {results.pruner}). The winner's own val score includes its "
-        "luck; that of its replicates is from fresh seeds."
+        f"Chosen on val/{results.metric} (sampler {results.sampler}, pruner {results.pruner}). "
+        "The winner's val score includes its luck, and that of its replicates does not."
     )
     if results.settle:
         note += " Each round had a winner: these are from the round whose replicate is best on val."
@@ -43,7 +42,7 @@ def winner_row(
         for trials in ([t for t in study.search if t.params == winner], study.replicates)
     )
     return [
-        f"{arm.name} ({study.part})" if study.part else arm.name,
+        f"{arm.label} ({study.part})" if study.part else arm.label,
         *values,
         str(len(study.search)) + f" of {study.budget}" * (len(study.search) < study.budget),
         str(sum(trial.state == "pruned" for trial in study.search)),

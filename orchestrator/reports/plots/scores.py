@@ -1,0 +1,144 @@
+"""Plots of the arms' scores: against a numeric `across`, against cost, and over a grid."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from orchestrator.reports.cells import completed
+from orchestrator.reports.document import Figure
+from orchestrator.reports.effects import full_grid, levels
+from orchestrator.reports.groups import Group
+from orchestrator.reports.plots.canvas import (
+    GREY,
+    PALETTE,
+    arm_colours,
+    images,
+    label,
+    legend_of,
+    numbered,
+    panels,
+    set_title,
+)
+from orchestrator.reports.results import ArmResult, Results
+from orchestrator.reports.searches import is_number
+from orchestrator.reports.summary import ShownMetric
+from orchestrator.reports.wording import shortened
+from orchestrator.spec.arms import row_name
+
+MOST_PANELS = 6
+MOST_TICKS = 8
+WIDE = 20  # an axis is logarithmic if its largest value is this many times its smallest
+LEAST_SECONDS = 0.05  # a shorter trial's time is mostly that of starting it
+
+
+def draw_scores(
+    panel: Axes, places: Sequence[float], rows: Sequence[Any], colour: str, line: bool = True
+) -> None:
+    panel.vlines(places, [r.low for r in rows], [r.high for r in rows], colour, lw=0.8, alpha=0.7)
+    panel.plot(places, [r.mean for r in rows], "o-" if line else "o", color=colour, markersize=3.5)
+
+
+def across_plots(results: Results, groups: Sequence[Group]) -> list[Figure]:
+    """One for each key whose values are numbers, with a panel for each value of the others."""
+    figures: list[Figure] = []
+    values = [results.across.get(group.name, {}) for group in groups]
+    for key in (key for key in values[0] if all(is_number(each.get(key)) for each in values)):
+        curves: dict[str, dict[float, Group]] = defaultdict(dict)
+        for group, own in zip(groups, values, strict=True):
+            if any(row.n_seeds for row in group.main.rows):
+                curves[row_name({k: v for k, v in own.items() if k != key})][own[key]] = group
+        shown = [(title, curve) for title, curve in curves.items() if len(curve) > 1][:MOST_PANELS]
+        if not shown:
+            continue
+        colours = arm_colours(results)
+        legend = legend_of(colours, [arm.name for arm in results.arms])
+        canvas, axes = panels(len(shown), 2, 2.0, legend=legend)
+        for panel, (title, curve) in zip(axes, shown, strict=True):
+            draw_across(panel, dict(sorted(curve.items())), colours)
+            panel.set_xlabel(label(key))
+            set_title(panel, title)
+        caption = f"Each arm's score against {key}, with 95% intervals."
+        figures.append(Figure(numbered("across", len(figures)), caption, images(canvas)))
+    return figures
+
+
+def draw_across(panel: Axes, curve: dict[float, Group], colours: dict[str, str]) -> None:
+    by_arm: dict[str, dict[float, Any]] = defaultdict(dict)
+    for place, group in curve.items():
+        for row in group.main.rows:
+            by_arm[row.arm][place] = row
+    for arm, rows in reversed(by_arm.items()):
+        draw_scores(panel, [*rows], [*rows.values()], colours.get(arm, GREY))
+    if 0 < WIDE * min(curve) <= max(curve):
+        panel.set_xscale("log")
+        panel.minorticks_off()
+    marked = list(curve)[:: math.ceil(len(curve) / MOST_TICKS)]
+    panel.set_xticks(marked, [f"{place:,g}" for place in marked])
+    panel.set_ylabel(label(next(iter(curve.values())).main.title))
+
+
+def seconds_per_seed(arm: ArmResult) -> float:
+    return sum(fmean([t.seconds for t in completed(s)] or [math.nan]) for s in arm.studies)
+
+
+def cost_plots(results: Results, metric: ShownMetric) -> list[Figure]:
+    costs = {arm.name: seconds_per_seed(arm) for arm in results.arms}
+    rows = [
+        row
+        for row in metric.rows
+        if row.n_seeds and costs[row.arm] > 0 and "other-rows" not in row.flags.split()
+    ]
+    seconds = [costs[row.arm] for row in rows]
+    if len(rows) < 2 or max(seconds) < LEAST_SECONDS:
+        return []
+    colours = arm_colours(results)
+    canvas, (panel,) = panels(1, 1, 2.0, legend=legend_of(colours, [row.arm for row in rows]))
+    for row in reversed(rows):
+        draw_scores(panel, [costs[row.arm]], [row], colours.get(row.arm, GREY), line=False)
+    if WIDE * min(seconds) <= max(seconds):
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:,g}")
+    else:
+        panel.set_xlim(0, 1.1 * max(seconds))  # from 0, so that equal costs look equal
+    panel.set(xlabel="seconds per replicate", ylabel=label(metric.title))
+    caption = (
+        "Each arm's score, with its 95% interval, against the mean time of one replicate. The time "
+        "leaves out work that trials share, and depends on what else ran on the machine."
+    )
+    return [Figure("cost", caption, images(canvas))]
+
+
+def interaction_plots(results: Results, metric: ShownMetric) -> list[Figure]:
+    """One for each pair of a grid's keys, if all of its arms can be compared."""
+    grid = full_grid(results)
+    rows = [row for row in metric.rows if row.arm in grid]
+    if not rows or any(not row.n_seeds or "other-rows" in row.flags.split() for row in rows):
+        return []
+    values, figures = levels(grid), list[Figure]()
+    pairs = itertools.combinations(sorted(values, key=lambda key: -len(values[key])), 2)
+    for key, other in [pair for pair in pairs if len(values[pair[1]]) <= len(PALETTE)][
+        :MOST_PANELS
+    ]:
+        legend = {f"{other}={v}": c for v, c in zip(values[other], PALETTE, strict=False)}
+        canvas, (panel,) = panels(1, 1, 1.7, legend=legend)
+        places = range(len(values[key]))
+        for value, colour in zip(values[other], PALETTE, strict=False):
+            own = [row for row in rows if grid[row.arm][other] == value]
+            cells = [[row for row in own if grid[row.arm][key] == each] for each in values[key]]
+            if len(values) == 2:
+                draw_scores(panel, places, [row for (row,) in cells], colour)
+            else:
+                means = [fmean(row.mean for row in cell) for cell in cells]
+                panel.plot(places, means, "o-", color=colour, markersize=3.5)
+        length = max(64 // len(places), 5)
+        panel.set_xticks(places, [shortened(value, length) for value in values[key]])
+        panel.set(xlim=(-0.3, len(places) - 0.7), xlabel=label(key), ylabel=label(metric.title))
+        how = "with 95% intervals" if len(values) == 2 else "averaged over the other keys"
+        caption = f"Scores by {key} and {other}, {how}. Parallel lines mean no interaction."
+        figures.append(Figure(numbered("interaction", len(figures)), caption, images(canvas)))
+    return figures
