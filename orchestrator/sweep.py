@@ -97,6 +97,7 @@ def _refuse_vanishing_folder(folder: Path) -> None:
 def _reopen_failed(ledger: Ledger) -> None:
     for study in study_states(ledger.layout(), ledger.trials()).values():
         for trial in (trial for trial in study.finished() if trial.state == "failed"):
+            trial.rejected = trial.rejected if trial.params else []  # it never found a valid point
             ledger.save(replace(trial, state="running", error="", ended=None, steps=0, rungs={}))
 
 
