@@ -71,8 +71,8 @@ def test_a_look_that_a_crash_kept_from_the_ledger_is_taken_on_resuming(project, 
     project.write(arms=ARMS, base=ONE_EPOCH, settle={"margin": 1e-4, "max_rounds": 6})
     with monkeypatch.context() as patch:
         patch.setattr(Driver, "_look", lambda self: None)
-        assert len(project.drive()) == 15
-    assert len(project.drive()) == 17
+        assert len(project.drive()) == 12
+    assert len(project.drive()) == 16
 
 
 @pytest.mark.parametrize("pruner", ["asha", "none"])

@@ -25,3 +25,12 @@ def test_a_long_search_keeps_to_the_optimum_and_resumes_exactly(project, mode, s
     for number in (150, 300, 449):
         resumed = Sampler(sweep.loaded.spec, study.ranges)
         assert resumed.propose(number, trials[:number]) == trials[number].params
+
+
+def test_arms_with_different_keys_draw_the_same_values_for_those_they_share(project):
+    search = {key: {"uniform": [0, 1]} for key in "abc"}
+    project.write(search=search, arms={"three": {}, "four": {"search": {"d": {"int": [1, 9]}}}})
+    sweep = project.resolve()
+    three, four = (Sampler(sweep.loaded.spec, space.ranges) for space in sweep.spaces.values())
+    for number in range(4):
+        assert three.propose(number, []).items() < four.propose(number, []).items()
