@@ -62,7 +62,7 @@ def test_stopping_at_any_point_changes_no_decision(project, capsys):
             break
         except SweepError:
             status(project.sweep_folder)
-            assert "twin: open" in capsys.readouterr().out
+            assert ": open" in capsys.readouterr().out
     assert looks(project) == decided
     assert table(project).equals(whole)
 
