@@ -29,3 +29,13 @@ DEFAULTS = {
 def set_defaults() -> None:
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
+
+
+def for_trials() -> dict[str, str]:
+    """A trial's variables. Its own use of MLflow gets that library's usual patience and output."""
+    ours = ("MLFLOW_HTTP_", "MLFLOW_LOGGING_", "MLFLOW_SUPPRESS_", "TUNE_")
+    kept = {
+        k: v for k, v in os.environ.items() if not (k.startswith(ours) and DEFAULTS.get(k) == v)
+    }
+    # Sets have the same order on every worker, output is not held back, and a crash shows a stack.
+    return {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | kept

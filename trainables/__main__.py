@@ -13,8 +13,9 @@ from ruamel.yaml import YAML, YAMLError
 
 from trainables.contract import WrittenConfig
 from trainables.errors import InputError
+from trainables.finding import find_trainable
 from trainables.keys import Config, flatten, lineage, merge, without_nulls
-from trainables.trainable import MINBERT, Trainable
+from trainables.trainable import MINBERT
 from trainables.trial import Trial
 
 
@@ -54,7 +55,7 @@ def read_config(file: Path | None, overrides: list[str]) -> Config:
 def run(arguments: argparse.Namespace, scratch: Path) -> None:
     if arguments.weights and arguments.weights.exists():
         raise InputError(f"{arguments.weights} exists. Give --weights a new folder.")
-    trainable = Trainable.find(arguments.trainable, Path.cwd())
+    trainable = find_trainable(arguments.trainable, Path.cwd(), [Path.cwd()])
     folder = arguments.config.absolute().parent if arguments.config else Path.cwd()
     written = read_config(arguments.config, arguments.set)
     config = trainable.check(WrittenConfig(written), folder)

@@ -1,6 +1,7 @@
 """Mistakes that a user can mend. The command line shows them without a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -14,6 +15,23 @@ class InputError(ValueError):
 
 class DataUnavailableError(InputError):
     """A built-in task's files are not in the cache and could not be downloaded."""
+
+
+class ProgramError(RuntimeError):
+    """A command failed, or gave no scores. The message says it all, without a traceback."""
+
+
+class TrialLostError(RuntimeError):
+    """A command was killed from outside, so its trial is tried again."""
+
+
+def describe_exit(status: int) -> str:
+    """`status` is an exit status, or minus a signal's number."""
+    if status >= 0:
+        return f"exited with status {status}"
+    text = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    advice = ". If memory ran out, lower the batch size or max_concurrent"
+    return text + advice * (-status == signal.SIGKILL)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

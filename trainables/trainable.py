@@ -1,4 +1,4 @@
-"""The calling side of the contract: finding a trainable, asking its hooks, and running it."""
+"""The calling side of the contract: asking a trainable's hooks, and running it."""
 
 import contextlib
 import copy
@@ -6,16 +6,19 @@ import functools
 import importlib
 import inspect
 import logging
-import random
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from trainables.contract import CheckedConfig, FetchedConfig, Job, TrainableModule, WrittenConfig
-from trainables.errors import InputError, suggest
-from trainables.keys import without_nulls
+from trainables.errors import InputError, ProgramError
+from trainables.keys import Config, without_nulls
+from trainables.project_files import named_paths
+from trainables.seeding import seed_globals
 from trainables.trial import Trial
 from trainables.updates import Update, read_update
 
@@ -23,66 +26,48 @@ logger = logging.getLogger(__name__)
 
 MINBERT = "trainables.minbert:train"
 DEFAULT_MEMORY = 2 * 2**30  # of a trial, where the trainable does not say
-_from_files: set[str] = set()
+COMMAND_ADVICE = "To sweep a script as it is, write `command: python script.py {args}`."
+NOT_A_SCRIPT = "--called-as-a-function"
 
 
 @dataclass(frozen=True)
 class Trainable:
-    """A generator function, found by importing `module` with `root` on the path."""
+    """A function, found by importing `module` with `roots` on the path."""
 
     module: str
     function: str
-    root: Path
-
-    @classmethod
-    def find(cls, reference: str, folder: Path) -> "Trainable":
-        """Import `file.py:function` (relative to `folder`) or `package.module:function`."""
-        place, _, function = reference.rpartition(":")
-        if not place or not function:
-            raise InputError(f'"{reference}" should look like file.py:train', "trainable")
-        trainable = cls(place, function, folder)
-        if place.endswith(".py"):
-            file = (folder / Path(place).expanduser()).resolve()
-            if not file.is_file():
-                raise InputError(f"the trainable's file {file} does not exist", "trainable")
-            trainable = cls(file.stem, function, file.parent)
-            trainable._forget_namesake()
-        try:
-            module = trainable.imported()
-        except Exception as error:
-            message = f"importing {place} failed: {type(error).__name__}: {error}"
-            raise InputError(message, "trainable") from error
-        if place.endswith(".py") and Path(getattr(module, "__file__", "")).resolve() != file:
-            message = f'another module is called "{file.stem}" already. Rename {place}.'
-            raise InputError(message, "trainable")
-        functions = [name for name, _ in inspect.getmembers(module, callable)]
-        if function not in functions:
-            message = f'{place} has no function "{function}". {suggest(function, functions)}'
-            raise InputError(message, "trainable")
-        trainable._warn_of_third_parameter()
-        return trainable
+    roots: tuple[Path, ...]
+    folder: Path  # in which it is imported and run
+    code: tuple[Path, ...] = ()  # the user's files that are known before any trial, its own first
+    by_file: bool = False  # named as file.py, not as a module
 
     @property
     def is_built_in(self) -> bool:
         return f"{self.module}:{self.function}" == MINBERT
 
-    def _forget_namesake(self) -> None:
-        """In a notebook, an earlier sweep may have imported an older or another `train.py`."""
-        if self.module in _from_files or self.module not in sys.modules:
-            _from_files.add(self.module)
-            sys.modules.pop(self.module, None)
-            importlib.invalidate_caches()
+    @property
+    def name(self) -> str:
+        """A file may be renamed, but in a package only the name tells two modules apart."""
+        return f"{'' if self.by_file else self.module.partition('.')[2]}:{self.function}"
+
+    @property
+    def entry_file(self) -> Path | None:
+        return next(iter(self.code), None)
 
     @contextlib.contextmanager
     def on_path(self) -> Iterator[None]:
-        """Only while the user's code runs, so that their files never stand in for our libraries."""
-        roots = [] if self.is_built_in else [str(self.root)]
-        sys.path[:0] = roots
+        """Only while the user's code runs, so that their files never stand in for our libraries.
+        Code that parses the command line gets one that it will refuse: its defaults would
+        otherwise take the place of the settings, in silence."""
+        roots, argv = list(map(str, self.roots)), sys.argv
+        sys.path[:0], sys.argv = roots, [self.module, NOT_A_SCRIPT]
         try:
             yield
         finally:
+            sys.argv = argv
             for root in roots:
-                sys.path.remove(root)
+                with contextlib.suppress(ValueError):
+                    sys.path.remove(root)
 
     def imported(self) -> Any:
         with self.on_path():
@@ -131,36 +116,70 @@ class Trainable:
     def jobs(self, configs: list[FetchedConfig]) -> list[Job]:
         return self.ask("jobs", configs, default=configs) if self.hook("prepare") else []
 
-    def _trial_parameter(self) -> inspect.Parameter | None:
-        """The one called `trial`, or else a third that has no default of its own but None."""
-        parameters = inspect.signature(getattr(self.imported(), self.function)).parameters
-        third = [p for p in list(parameters.values())[2:3] if p.kind <= p.VAR_POSITIONAL]
-        unset = (p for p in third if p.default is None or p.default is p.empty)
-        return parameters.get("trial") or next(unset, None)
+    def warnings(self, configs: Sequence[Config]) -> list[str]:
+        """What may make the table mislead, which the report repeats."""
+        return []
 
-    def _warn_of_third_parameter(self) -> None:
-        if (given := self._trial_parameter()) and given.default is None and given.name != "trial":
-            logger.warning(
-                f'{self.function} gets the Trial as its third parameter, "{given.name}". If that '
-                "is not what it is for, put * before it."
-            )
+    def possible_inputs(self, config: Config) -> list[Path]:
+        """What a trial may read unseen, as through a C library: the paths in its settings."""
+        return [] if self.is_built_in else named_paths(config, self.folder)
+
+    def trial_arguments(self, trial: Trial | None) -> tuple[list[Any], dict[str, Any]]:
+        """The Trial goes to a parameter called `trial`, or else to a third one that has no default
+        of its own but None."""
+        parameters = inspect.signature(getattr(self.imported(), self.function)).parameters
+        if "trial" in parameters and parameters["trial"].kind != Parameter.POSITIONAL_ONLY:
+            return [], {"trial": trial}
+        third = [p for p in list(parameters.values())[2:3] if p.kind <= p.VAR_POSITIONAL]
+        return [trial for p in third if p.default is None or p.default is p.empty], {}
 
     def run(self, config: FetchedConfig, seed: int, trial: Trial) -> Generator[Update, None, None]:
-        """The trial's updates. Closing this generator closes the trainable's."""
-        function, given = getattr(self.imported(), self.function), self._trial_parameter()
-        named = given and given.name == "trial" and given.kind != given.POSITIONAL_ONLY
-        extra = [trial] if given and not named else []
-        _seed_globals(seed)
+        """What the function yields and returns. Closing this generator closes the function's."""
+        seed_globals(seed)  # for whatever its module draws as it loads
+        function, (extra, named) = (
+            getattr(self.imported(), self.function),
+            self.trial_arguments(trial),
+        )
+        seed_globals(seed)
         with self.on_path():
-            yielded = function(config, seed, *extra, **({"trial": trial} if named else {}))
-            if not isinstance(yielded, Iterator):
-                raise TypeError(f"{self.function} must yield its scores, not return them")
             try:
-                for update in yielded:
-                    yield read_update(update, trial)
-            finally:
-                if isinstance(yielded, Generator):
-                    yielded.close()
+                result = function(config, seed, *extra, **named)
+                if isinstance(result, Iterator):
+                    result = yield from _read_all(result, trial)
+            except SystemExit as error:
+                if error.code not in (0, None):
+                    raise
+                return
+        if isinstance(result, Mapping):
+            yield read_update(result, trial)
+        elif isinstance(result, Real) and not inspect.isgeneratorfunction(function):
+            yield read_update({trial.metric: result}, trial)
+
+    def describe(self, error: BaseException) -> str:
+        if isinstance(error, ProgramError):
+            return str(error)
+        advice = ""
+        if isinstance(error, SystemExit) and error.code == 2:  # as from argparse
+            advice = f". If {self.module} reads the command line: {COMMAND_ADVICE}"
+        elif isinstance(error, FileNotFoundError) and not str(error.filename or "/").startswith(
+            "/"
+        ):
+            advice = f". Trials run in {self.folder}, unless the spec has a workdir."
+        return f"{type(error).__name__}: {error}{advice}"
+
+
+def _read_all(yielded: Iterator[Any], trial: Trial) -> Generator[Update, None, Any]:
+    """Returns what the generator returns."""
+    try:
+        while True:
+            try:
+                update = next(yielded)
+            except StopIteration as end:
+                return end.value
+            yield read_update(update, trial)
+    finally:
+        if isinstance(yielded, Generator):
+            yielded.close()
 
 
 @functools.cache
@@ -174,13 +193,3 @@ def _fits(function: Callable[..., Any], hook: str) -> bool:
         logger.warning(f"{name} is not used as a hook, which would take ({', '.join(names)}).")
         return False
     return True
-
-
-def _seed_globals(seed: int) -> None:
-    """A reused worker would otherwise carry one trial's random state into the next."""
-    import numpy as np
-
-    random.seed(seed)
-    np.random.seed(seed)
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)

@@ -1,6 +1,8 @@
 """An update is what a trial yields as it trains: metrics, and a few markers that place them."""
 
-from collections.abc import Callable, Mapping
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trainables.trial import Trial
@@ -12,26 +14,48 @@ MARKERS: dict[str, Callable[[Any], Any]] = {
     "prunable": bool,
     "final": bool,
 }
+MAX_DEPTH = 8
 
 
 def read_update(yielded: object, trial: Trial) -> Update:
-    """Numbers become floats, and other texts than markers go to the trial's notes."""
+    """Numbers become floats, and texts go to the trial's notes. A side metric that is no single
+    finite number is left out, as it says nothing about the trial's health."""
     if not isinstance(yielded, Mapping):
         example = f'{{"val/{trial.metric}": 0.9}}'
-        raise TypeError(f"a trainable yields mappings such as {example}, not {yielded!r:.60}")
-    update: Update = {}
-    for key, value in yielded.items():
-        if value is None:
-            continue
+        raise TypeError(f"a trainable gives mappings such as {example}, not {yielded!r:.60}")
+    flat, update = dict(_leaves(yielded, "")), {}
+    for key, value in flat.items():
         if isinstance(value, str) and key not in MARKERS:
-            trial.notes[str(key)] = value
+            trial.notes[key] = value
             continue
-        name = f"val/{key}" if key == trial.metric and f"val/{key}" not in yielded else str(key)
+        name = f"val/{key}" if key == trial.metric and f"val/{key}" not in flat else key
         try:
-            update[name] = MARKERS.get(key, float)(value)
+            number = MARKERS.get(key, float)(value)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(f'the reported "{key}" is not a number: {value!r:.60}') from error
+            if key in MARKERS or _is_objective(name, trial.metric):
+                raise TypeError(f'the reported "{key}" is not a number: {value!r:.60}') from error
+            continue
+        if key in MARKERS or math.isfinite(number) or is_vital(name, trial.metric):
+            update[name] = number
     return update
+
+
+def _leaves(mapping: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """{"val": {"f1": 0.5}} is val/f1."""
+    for key, value in mapping.items():
+        if isinstance(value, Mapping) and prefix.count("/") < MAX_DEPTH:
+            yield from _leaves(value, f"{prefix}{key}/")
+        elif value is not None:
+            yield f"{prefix}{key}", value
+
+
+def _is_objective(name: str, metric: str) -> bool:
+    return name in (f"val/{metric}", f"heldout/{metric}")
+
+
+def is_vital(name: str, metric: str) -> bool:
+    """Whether a trial has diverged if this is not finite: the objective, or a loss."""
+    return _is_objective(name, metric) or bool(re.search(r"loss$|(^|/)loss/", name.lower()))
 
 
 def metrics_of(update: Update) -> dict[str, float]:

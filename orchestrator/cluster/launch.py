@@ -11,10 +11,10 @@ from orchestrator.cluster import connection
 from orchestrator.cluster.placement import choose_share
 from orchestrator.execution.backend import Tick, Workers
 from orchestrator.execution.messages import Work, WorkerSetup
-from orchestrator.execution.shipping import Shipped, Shipper
+from orchestrator.execution.project_copy import ProjectCopy
+from orchestrator.execution.shipping import Shipper
 from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
 from orchestrator.ledger.folder import WORK
-from orchestrator.planning.inputs import source_files
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.driver import Driver
 from trainables.errors import InputError
@@ -46,13 +46,25 @@ class RayBackend:
         elastic = bool(self.address) and not pinned and nodes.can_grow()
         capacity = nodes.Capacity(share, spec.max_concurrent, elastic=elastic, pinned=pinned)
         logger.info("Up to %d trials at once, each with %s.", capacity.refresh(), share)
+        if (
+            share.gpu
+            and spec.resources.gpu is None
+            and not sweep.loaded.trainable.hook("gpu_share")
+        ):
+            logger.info(
+                "If your code needs no GPU, `resources: {gpu: 0}` runs a trial on each core."
+            )
         resources = {"CPU": share.cpu, "GPU": share.gpu}
         resources |= nodes.this_node_resource() if pinned and self.address else {}
 
         setup = WorkerSetup.of(sweep.loaded, storage, share.threads)
         shipper = Shipper(storage) if isinstance(storage, SharedStorage) else None
-        if shipper and (files := source_files(setup.trainable)):
-            setup = dataclasses.replace(setup, code=Shipped(shipper.send(files), ""))
+        if shipper and not setup.trainable.is_built_in:
+            named = [
+                p for probe in sweep.all_probes() for p in setup.trainable.possible_inputs(probe)
+            ]
+            project = ProjectCopy.send(setup.trainable, [*named, *sweep.loaded.watch], shipper)
+            setup = dataclasses.replace(setup, project=project)
 
         def pack(work: Work) -> tuple[WorkerSetup, Work]:
             config = shipper.ship(work.config) if shipper else work.config

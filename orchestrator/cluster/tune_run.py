@@ -3,8 +3,6 @@ the driver takes each decision, from the ledger."""
 
 import contextlib
 import logging
-import math
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,6 @@ from orchestrator.cluster.worker import Worker
 from orchestrator.execution.backend import Tick
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.search.driver import Driver
-from orchestrator.spec.durations import parse_duration
 
 Pack = Callable[[Work], tuple[WorkerSetup, Work]]  # gives what a worker needs, on any node
 
@@ -28,9 +25,8 @@ Pack = Callable[[Work], tuple[WorkerSetup, Work]]  # gives what a worker needs, 
 class _Relay:
     def __init__(self, driver: Driver, pack: Pack, limit: Callable[[], int], tick: Tick) -> None:
         self.driver, self.pack, self.limit, self.tick = driver, pack, limit, tick
-        self.trial_seconds = parse_duration(t) if (t := driver.spec.trial_time_limit) else math.inf
         self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
-        self.running: dict[str, tuple[Trial, float]] = {}
+        self.running: dict[str, Trial] = {}
         self.error: BaseException | None = None
 
     @contextlib.contextmanager
@@ -52,30 +48,26 @@ class _Relay:
     def on_reply(self, tune_id: str, reply: Reply) -> bool:
         goes_on = False
         with self.guarded():
+            if reply.lost:
+                self.tick()  # see on_lost
             if tune_id in self.work and not self.error:
                 goes_on = self.driver.on_reply(self.work[tune_id], reply)
-        reply.predictions, reply.log = {}, b""  # Tune keeps each trial's last result for good
+        vars(reply).update(vars(Reply()))  # Tune keeps each trial's last result for good
         if not goes_on:
             self._forget(tune_id)
         return goes_on
 
-    def on_lost(self, tune_id: str, reason: str, *, retry: bool = True) -> None:
+    def on_lost(self, tune_id: str, reason: str) -> None:
         with self.guarded():
             self.tick()  # a signal to the whole process group is no fault of the trial
             if work := self._forget(tune_id):
-                self.driver.on_lost(work, reason, retry=retry)
+                self.driver.on_lost(work, reason)
 
     def on_tick(self) -> None:
         with self.guarded():
             self.tick()
-        for tune_id, (trial, since) in list(self.running.items()):
-            overdue = time.monotonic() - since > self.trial_seconds
-            if overdue and self.work[tune_id].phase != "prepare":
-                reason = f"it ran past trial_time_limit ({self.trial_seconds:g} s)"
-                self.on_lost(tune_id, reason, retry=False)
-                _kill(trial)
         if self.error:
-            for trial, _ in self.running.values():
+            for trial in self.running.values():
                 _kill(trial)  # or Tune would wait for the trial's next update
             raise self.error
 
@@ -117,7 +109,7 @@ class _Scheduler(_Relaying, FIFOScheduler):
 class _Callback(_Relaying, tune.Callback):
     def on_trial_start(self, trial: Trial, **_: Any) -> None:
         if trial.trial_id in self.relay.work:
-            self.relay.running[trial.trial_id] = trial, time.monotonic()
+            self.relay.running[trial.trial_id] = trial
 
     def on_trial_error(self, trial: Trial, **_: Any) -> None:
         self.relay.on_lost(trial.trial_id, _cause(trial))

@@ -1,4 +1,4 @@
-"""The Ray Tune trainable. Each of its steps is one update of the user's generator."""
+"""The Ray Tune trainable. Each of its steps is one reply of a trial's process."""
 
 import os
 from typing import Any
@@ -7,35 +7,33 @@ from ray import tune
 
 from orchestrator.errors import is_disk_full
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
-from orchestrator.execution.trial_run import TrialRun
+from orchestrator.execution.trial_process import TrialProcess
 
 
 class Worker(tune.Trainable):
-    """Reused from one trial to the next, so imports, models and tokens stay loaded."""
+    """Reused from one trial to the next, with the libraries that its fork server has loaded."""
 
-    packed: tuple[WorkerSetup, Work]
-    run: TrialRun | None = None
+    unstarted: tuple[WorkerSetup, Work] | None
 
     def setup(self, config: dict[str, Any]) -> None:
-        self.cleanup()
-        self.packed = config["packed"]
-        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
-            os.environ[name] = str(self.packed[0].cpus)
+        self.process = TrialProcess()
+        self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
+        self.process.stop()
+        self.unstarted = new_config["packed"]
+        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
+            os.environ[name] = str(new_config["packed"][0].cpus)
         return True
 
     def step(self) -> dict[str, Reply]:
         try:
-            self.run = self.run or TrialRun(*self.packed)
-            return {"reply": self.run.advance()}
+            if packed := self.unstarted:
+                self.unstarted = None
+                self.process.start(*packed)
+            return {"reply": self.process.advance()}
         except OSError as error:
-            if not is_disk_full(error):
-                raise
-            return {"reply": Reply(done=True, error=str(error), disk_full=True)}
+            return {"reply": Reply(lost=str(error), disk_full=is_disk_full(error))}
 
     def cleanup(self) -> None:
-        if self.run:
-            self.run.close()
-        self.run = None
+        self.process.close()

@@ -2,13 +2,18 @@
 
 import contextlib
 import functools
+import shutil
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from orchestrator.execution.messages import WorkerSetup
+from orchestrator.execution import provenance
+from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.storage import LocalStorage, Storage
-from orchestrator.execution.trial_run import TrialRun
+from orchestrator.execution.trial_process import TrialProcess
+from orchestrator.execution.trial_run import Send, run_work, scratch_folder
 from orchestrator.ledger.folder import WORK
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.driver import Driver
@@ -31,7 +36,8 @@ class Backend(Protocol):
 
 
 class SerialBackend:
-    """One trial at a time, from this process."""
+    """One trial at a time. A trainable that reuses its process runs in this one, with no log of its
+    output and no time limit."""
 
     @contextlib.contextmanager
     def start(self, sweep: Sweep, sweep_id: str, trials: int) -> Iterator[Workers]:
@@ -41,10 +47,35 @@ class SerialBackend:
 
 
 def _run_serially(setup: WorkerSetup, driver: Driver, tick: Tick) -> None:
-    while work := driver.next_work():
-        with contextlib.closing(TrialRun(setup, work)) as run:
-            goes_on = True
-            while goes_on:
-                reply = run.advance()
+    with contextlib.closing(TrialProcess()) as process:
+        while work := driver.next_work():
+
+            def hear(reply: Reply, work: Work = work) -> bool:
                 tick()
-                goes_on = driver.on_reply(work, reply)
+                return driver.on_reply(work, reply)
+
+            if setup.reuse:
+                _run_here(setup, work, hear)
+                continue
+            process.start(setup, work)
+            while hear(process.advance()):
+                pass
+            process.stop()
+
+
+def _run_here(setup: WorkerSetup, work: Work, hear: Send) -> None:
+    folder, since, goes_on = scratch_folder(setup), time.monotonic(), True
+    here = Path.cwd()
+
+    def send(reply: Reply) -> bool:
+        nonlocal since, goes_on
+        reply.seconds, since = time.monotonic() - since, time.monotonic()
+        reply.environment = provenance.environment()
+        with contextlib.chdir(here):
+            goes_on = goes_on and hear(reply)
+        return goes_on
+
+    try:
+        run_work(setup, work, folder, send)
+    finally:
+        shutil.rmtree(folder)

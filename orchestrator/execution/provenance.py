@@ -29,6 +29,10 @@ def hardware() -> str:
     return f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, {memory:.0f} GiB"
 
 
+def environment() -> dict[str, str]:
+    return versions() | {"hardware": hardware()}
+
+
 def git_commit(folder: Path) -> str | None:
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     try:

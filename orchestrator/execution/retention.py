@@ -28,13 +28,16 @@ class Retention:
 
     def release(self, trial: TrialRecord, study: StudyState) -> None:
         self.storage.delete(f"checkpoints/{trial.id}")
+        self.storage.delete(f"resume/{trial.id}")
         if trial.phase == "replicate":
             self.storage.delete(f"weights/{trial.id}")
             self._drop_outdone_weights(study)
 
     def tidy(self, study_states: Iterable[StudyState]) -> None:
         """Finish what an earlier driver was killed in the middle of."""
-        stored = {*self.storage.names("checkpoints"), *self.storage.names("weights")}
+        stored = {
+            n for kind in ("checkpoints", "resume", "weights") for n in self.storage.names(kind)
+        }
         for study in study_states:
             self._drop_outdone_weights(study)
             for trial in study.trials:

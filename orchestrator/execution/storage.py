@@ -35,7 +35,7 @@ class LocalStorage:
     def fetch(self, name: str, target: Path) -> bool:
         """Fill the empty folder `target`, if there is a whole folder of that name."""
         if found := is_whole(self.root / name):
-            shutil.copytree(self.root / name, target, copy_function=_link, dirs_exist_ok=True)
+            link_tree(self.root / name, target)
         return found
 
     def names(self, parent: str) -> list[str]:
@@ -155,6 +155,10 @@ def _writing(filesystem: fs.FileSystem, path: str) -> Iterator[BinaryIO]:
         return
     with replacing(Path(path)) as draft, draft.open("wb") as file:
         yield file
+
+
+def link_tree(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, copy_function=_link, dirs_exist_ok=True)
 
 
 def _link(source: str, target: str) -> None:

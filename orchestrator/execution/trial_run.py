@@ -1,131 +1,194 @@
-"""One piece of work inside a worker, an update at a time. Nothing here knows of Ray."""
+"""One piece of work, inside the process that runs it: updates, checkpoints and results."""
 
 import contextlib
-import dataclasses
+import faulthandler
 import json
 import os
-import shutil
-import sys
+import signal
 import tempfile
-import time
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import is_disk_full
-from orchestrator.execution import cache_size, provenance
+from orchestrator.errors import StorageError, is_disk_full
+from orchestrator.execution import cache_size
+from orchestrator.execution.file_use import FileUse
+from orchestrator.execution.lasting import LastingFolders
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.shipping import ClusterCache, receive
-from orchestrator.execution.storage import SharedStorage
+from orchestrator.execution.storage import LocalStorage, SharedStorage, link_tree
+from orchestrator.search.pruning import Rungs, divergence
 from trainables.cache import Cache
+from trainables.errors import ProgramError, TrialLostError
 from trainables.folders import empty_folder
+from trainables.reporting import session
 from trainables.trial import Trial
-from trainables.updates import Update
+from trainables.updates import Update, read_update
 
-HISTORY = ".reports.json"  # in a checkpoint: the updates that led to it
-MAX_LOG_BYTES = 1_000_000  # per update; the end is kept
+# In a checkpoint, beside the trainable's files: what the trial had given until then.
+UPDATES, PREDICTIONS, WEIGHTS = ".reports.json", ".predictions.json", ".weights"
+STACK_SIGNAL = signal.SIGUSR2
+Send = Callable[[Reply], bool]  # returns whether the work should go on
 
 
-class TrialRun:
-    """An error of the trainable ends the trial and is reported. An error of storage is raised,
-    and so counts as a fault of the infrastructure, after which the trial is tried again."""
+class _Stopped(BaseException):
+    """No Exception, so that it passes through the user's `except` blocks."""
 
-    def __init__(self, setup: WorkerSetup, work: Work) -> None:
-        self.work, self.storage, self.trainable = work, setup.storage, setup.trainable
+
+def serve(pipe: Connection) -> None:
+    """The life of a trial's process: one piece of work, or with `reuse` many."""
+
+    def send(reply: Reply) -> bool:
+        pipe.send(reply)
+        return pipe.recv() if reply.waits else True
+
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            setup, work, folder = pipe.recv()
+            with (folder / "log").open("ab") as log:  # by descriptor, for C libraries too
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            faulthandler.enable(2)
+            faulthandler.register(STACK_SIGNAL, 2)
+            run_work(setup, work, folder, send)
+
+
+def scratch_folder(setup: WorkerSetup) -> Path:
+    """Beside local storage, so that handing in a checkpoint is a rename."""
+    parent = setup.storage.root / "scratch" if isinstance(setup.storage, LocalStorage) else None
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix="beaker-trial-", dir=parent))
+
+
+def run_work(setup: WorkerSetup, work: Work, folder: Path, send: Send) -> None:
+    """An error of the trainable fails the trial. After one of storage, it is tried again."""
+    try:
+        reply = _TrialRun(setup, work, folder, send).run()
+    except (OSError, TrialLostError) as error:
+        reply = Reply(lost=str(error), disk_full=is_disk_full(error))
+    send(reply)
+
+
+class _TrialRun:
+    def __init__(self, setup: WorkerSetup, work: Work, folder: Path, send: Send) -> None:
+        self.work, self.send, self.storage = work, send, setup.storage
+        self.trainable, cache = setup.trainable, Cache()
         self.config: Any = work.config
-        scratch, cache = None, Cache()
         if isinstance(self.storage, SharedStorage):
             cache, self.config = ClusterCache(self.storage), receive(work.config, self.storage)
-            if setup.code:
-                root = receive(setup.code, self.storage)
-                self.trainable = dataclasses.replace(self.trainable, root=root)
-        else:
-            scratch = self.storage.root / "scratch"
-            scratch.mkdir(parents=True, exist_ok=True)
-        self.working_folder = setup.folder if setup.folder.is_dir() else Path.cwd()
-        self.folder = Path(tempfile.mkdtemp(prefix="beaker-trial-", dir=scratch))
-        self.trial = Trial(self.folder, work.phase, setup.metric, setup.mode, setup.cpus, cache)
+        own = empty_folder(folder / "trial")
+        self.trial = Trial(own, work.phase, setup.metric, setup.mode, setup.cpus, cache)
+        self.lasting = LastingFolders(self.storage, work, folder)
+        self.files = FileUse(folder / "files", self.trainable)
+        self.rungs = Rungs(setup.metric)
         self.history: list[Update] = []
-        self.updates = self._run()
-        self.replay = work.phase != "prepare" and self._restore()
 
-    def advance(self) -> Reply:
-        reply = Reply(environment=provenance.versions() | {"hardware": provenance.hardware()})
-        if self.replay:
-            self.replay, reply.updates = False, list(self.history)
-            return reply
-        start = time.monotonic()
-        with self._logging(reply), contextlib.chdir(self.working_folder):
-            try:
-                reply.updates = [next(self.updates)]
-            except StopIteration:
-                reply.done = True
-            except (Exception, SystemExit) as error:
-                reply.log = traceback.format_exc().encode()
-                reply.done, reply.disk_full = True, is_disk_full(error)
-                reply.error = f"{type(error).__name__}: {error}"
-        self.history += reply.updates
-        if reply.updates and (self.folder / "checkpoint").exists():
-            self._hand_in_checkpoint()
+    def run(self) -> Reply:
+        reply = Reply(done=True)
+        try:
+            with cache_size.bounded(self.trial.shared), contextlib.chdir(self.trainable.folder):
+                self._train()
+        except _Stopped as stop:
+            if stop.__cause__:
+                raise stop.__cause__ from None
+        except (Exception, SystemExit) as error:
+            if isinstance(error, TrialLostError | StorageError):
+                raise
+            if not isinstance(error, ProgramError):
+                traceback.print_exc()
+            reply.disk_full = is_disk_full(error)
+            reply.error = self.trainable.describe(error)
+        else:
+            if self.work.phase == "replicate":
+                reply.predictions, reply.has_weights = self.trial.predictions, self._keep_weights()
+        self.lasting.publish(now=True)
+        reply.libraries = self.files.libraries()
+        return self._with_facts(reply)
+
+    def _train(self) -> None:
+        if self.work.phase == "prepare":
+            self.trainable.ask("prepare", self.config, self.trial)
+            return
+        self._guarded(self._restore)
+        places = session.Session(
+            self.lasting.out,
+            self.lasting.resume,
+            self.trial.phase,
+            self.trial.metric,
+            self.trial.mode,
+        )
+        updates = self.trainable.run(self.config, self.work.seed, self.trial)
+        with (
+            self.files.recording(),
+            session.receiving(places, self.trial, self._report),
+            contextlib.closing(updates),
+        ):
+            for update in updates:
+                self._guarded(self._emit, update)
+
+    def _report(self, reported: object) -> None:
+        self._guarded(self._emit, read_update(reported, self.trial))
+
+    def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
+        """Our own errors must not pass for the trainable's."""
+        try:
+            step(*arguments)
+        except Exception as error:
+            raise _Stopped from error
+
+    def _emit(self, *updates: Update) -> None:
+        self.history += updates
+        reply = Reply(list(updates))
+        if (self.trial.folder / "checkpoint").exists():
+            self._keep_checkpoint()
             reply.checkpointed = True
-        if reply.done and not reply.error and self.work.phase == "replicate":
-            reply.predictions, reply.has_weights = self.trial.predictions, self._hand_in_weights()
+        self.lasting.publish()
+        # Only where the driver may end the trial, or learns of a checkpoint, is it waited for.
+        ranked = [self.rungs.add(update) and self.work.phase == "search" for update in updates]
+        broken = (divergence(update, self.trial.metric) for update in updates)
+        reply.waits = reply.checkpointed or any(ranked) or any(broken)
+        if not self.send(self._with_facts(reply)):
+            raise _Stopped
+
+    def _with_facts(self, reply: Reply) -> Reply:
         reply.notes = {str(key): str(value) for key, value in self.trial.notes.items()}
-        reply.seconds = time.monotonic() - start
+        if reply.waits or reply.done:
+            reply.files = self.files.news()
         return reply
 
-    def close(self) -> None:
-        """Runs the `finally` blocks of a trial that was pruned."""
-        with contextlib.suppress(Exception), contextlib.chdir(self.working_folder):
-            self.updates.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _run(self) -> Generator[Update, None, None]:
-        if self.work.phase != "prepare":
-            with cache_size.bounded(self.trial.shared):
-                yield from self.trainable.run(self.config, self.work.seed, self.trial)
-        else:
-            self.trainable.ask("prepare", self.config, self.trial)
-
-    def _restore(self) -> bool:
+    def _restore(self) -> None:
+        self.lasting.fetch()
         parent = f"checkpoints/{self.work.id}"
         for name in sorted(self.storage.names(parent), key=int, reverse=True):
-            folder = empty_folder(self.folder / "restored")
+            folder = empty_folder(self.trial.folder / "restored")
             if self.storage.fetch(f"{parent}/{name}", folder):
-                self.history = json.loads((folder / HISTORY).read_text())
                 self.trial.checkpoint = folder
-                return True
-        return False
+                if (folder / PREDICTIONS).exists():
+                    self.trial.predictions = json.loads((folder / PREDICTIONS).read_text())
+                self._emit(*json.loads((folder / UPDATES).read_text()))
+                return
 
-    def _hand_in_checkpoint(self) -> None:
+    def _weights(self) -> Path | None:
+        """The latest that the trial has saved, before or after an interruption."""
+        places = (self.trial.folder / "weights", self.trial.folder / "restored" / WEIGHTS)
+        return next((place for place in places if any(place.glob("*"))), None)
+
+    def _keep_checkpoint(self) -> None:
         """The older one goes only when the new one is whole."""
-        folder, parent = self.folder / "checkpoint", f"checkpoints/{self.work.id}"
-        (folder / HISTORY).write_text(json.dumps(self.history))
+        folder, parent = self.trial.folder / "checkpoint", f"checkpoints/{self.work.id}"
+        (folder / UPDATES).write_text(json.dumps(self.history))
+        if self.work.phase == "replicate":
+            (folder / PREDICTIONS).write_text(json.dumps(self.trial.predictions))
+            if weights := self._weights():
+                link_tree(weights, folder / WEIGHTS)
         self.storage.hand_in(f"{parent}/{len(self.history)}", folder)
         for name in set(self.storage.names(parent)) - {str(len(self.history))}:
             self.storage.delete(f"{parent}/{name}")
 
-    def _hand_in_weights(self) -> bool:
-        if saved := (self.folder / "weights").exists():
-            self.storage.hand_in(f"weights/{self.work.id}", self.folder / "weights")
-        return saved
-
-    @contextlib.contextmanager
-    def _logging(self, reply: Reply) -> Iterator[None]:
-        """Capture the file descriptors, so that the output of C libraries is logged too."""
-        with tempfile.TemporaryFile(dir=self.folder) as log:
-            originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-            for descriptor in originals:
-                os.dup2(log.fileno(), descriptor)
-            try:
-                yield
-            finally:
-                with contextlib.suppress(OSError):
-                    sys.stdout.flush()
-                    sys.stderr.flush()
-                for descriptor, original in originals.items():
-                    os.dup2(original, descriptor)
-                    os.close(original)
-            log.seek(max(0, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
-            reply.log = log.read() + reply.log
+    def _keep_weights(self) -> bool:
+        if weights := self._weights():
+            self.storage.hand_in(f"weights/{self.work.id}", weights)
+        return bool(weights)

@@ -30,7 +30,7 @@ def _to_format_2(db: sqlite3.Connection) -> None:
         environment = manifest["packages"] | {"hardware": manifest["hardware"]}
         environment |= {"git commit": manifest["git_commit"]} if manifest["git_commit"] else {}
         changed = {
-            "code": manifest["hashes"]["trainable"],
+            "used_files": {"files": manifest["hashes"]["trainable"]},
             "identities": {id_: _identity_2(old) for id_, old in facts["identities"].items()},
         }
         rows = [(key, json.dumps(value)) for key, value in changed.items()]

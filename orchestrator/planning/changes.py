@@ -8,6 +8,7 @@ from orchestrator.ledger.records import Layout
 from orchestrator.planning.identity import Identity
 from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.resolution import Sweep
+from orchestrator.planning.used_files import UsedFiles
 from trainables.digests import digest, path_digest
 from trainables.errors import InputError
 
@@ -18,23 +19,26 @@ _MOST_DIFFERENCES = 8
 class Continuation:
     sweep: Sweep  # with the ids that its studies have in the ledger
     accepted: list[str]  # the changes of code and files that it goes on despite
+    starts_over: bool = False
 
 
 def continue_stored(sweep: Sweep, ledger: Ledger, accept_changes: bool) -> Continuation:
     """Arms may come, go, move and be renamed. But a stored arm may not quietly become another."""
     trainable = sweep.loaded.trainable
     stored = {id_: Identity.read(i, trainable) for id_, i in ledger.fact("identities", {}).items()}
-    by_key = {identity.key(): id_ for id_, identity in stored.items()}
+    # Trials without a score hold nothing to compare. So their code may be mended, and then the
+    # sweep starts over.
+    scored = {trial.study for trial in ledger.trials() if trial.objective is not None}
+    changes, old_ids = UsedFiles(sweep, ledger).changes() if stored else [], {}
+    starts_over = bool(changes) and not scored and not accept_changes
+    by_key = {} if starts_over else {identity.key(): id_ for id_, identity in stored.items()}
     # After an accepted change, an id is no longer the key of its identity, so it may be taken.
     sweep = sweep.with_ids(
         {key: by_key.get(key) or _free_id(key, stored) for key in sweep.identities}
     )
-    # A study whose trials only failed holds nothing to compare, so its bug may be mended.
-    scored = {trial.study for trial in ledger.trials() if trial.objective is not None}
     if not scored:
-        return Continuation(sweep, [])
+        return Continuation(sweep, [], starts_over)
 
-    changes, old_ids = list(_code_changes(sweep, ledger.fact("code", {}))), {}
     for arm, old_id, new_id in _replacements(ledger.layout(), sweep, stored, scored):
         old, new = stored[old_id], sweep.identities[new_id]
         if differences := list(old.spec_differences(new)):
@@ -80,14 +84,6 @@ def _replacements(
         if successor := next((id_ for id_ in candidates if id_ and id_ in added), None):
             added.remove(successor)
             yield arm.label, old_id, successor
-
-
-def _code_changes(sweep: Sweep, stored: dict[str, str]) -> Iterator[str]:
-    """By contents, so a file may be renamed."""
-    now = sweep.code_digests()
-    for name, contents in (stored | now).items():
-        if contents not in (stored if name in now else now).values():
-            yield f"{name} has changed"
 
 
 def _input_changes(old: Identity, new: Identity, sweep: Sweep) -> list[str]:

@@ -39,8 +39,7 @@ class Identity(BaseModel):
             raise InputError(f"{path} does not exist")
         settings = map_paths(space.fixed(fetched[0]), lambda path: f"#{path_digest(path)}")
         return cls(
-            # A lone file may be renamed, but in a package only the name tells two modules apart.
-            trainable=f"{trainable.module.partition('.')[2]}:{trainable.function}",
+            trainable=trainable.name,
             revision=trainable.revision(),
             settings=trainable.identity(settings),
             search={key: searched.written() for key, searched in space.ranges.items()},

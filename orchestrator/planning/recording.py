@@ -1,6 +1,7 @@
 """Store what a run is about to do: in the ledger, and as spec.yaml and manifest.json."""
 
 import json
+import os
 import secrets
 
 from orchestrator.execution import provenance
@@ -8,6 +9,7 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.planning.changes import Continuation
 from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.resolution import Sweep
+from orchestrator.planning.used_files import UsedFiles
 from orchestrator.search.looks import with_looks
 from trainables.digests import path_digest
 from trainables.folders import replace_file
@@ -33,9 +35,9 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
         layout=with_looks(sweep.layout, ledger).model_dump()
         | {"notices": sweep.layout.notices + notices},
         identities=identities | {id_: new.model_dump() for id_, new in sweep.identities.items()},
-        code=sweep.code_digests(),
         accepted_changes=accepted,
     )
+    UsedFiles(sweep, ledger).start(forget=continuation.starts_over)
     heading = f"# Resolved from: {' '.join(sweep.layout.command.split())}\n"
     replace_file(sweep.folder / "spec.yaml", heading + sweep.loaded.as_yaml())
 
@@ -43,6 +45,8 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
 def write_manifest(sweep: Sweep) -> None:
     """Describes the latest run that had trials to train."""
     inputs = {str(path): path_digest(path) for path in paths_in(sweep.all_probes())}
+    trainable = sweep.loaded.trainable
+    code = {os.path.relpath(file, trainable.roots[0]): path_digest(file) for file in trainable.code}
     manifest = {
         "format_version": MANIFEST_VERSION,
         "name": sweep.layout.name,
@@ -51,6 +55,6 @@ def write_manifest(sweep: Sweep) -> None:
         "packages": provenance.versions(),
         "git_commit": provenance.git_commit(sweep.loaded.folder),
         "hardware": provenance.hardware(),
-        "hashes": {"inputs": inputs, "trainable": sweep.code_digests()},
+        "hashes": {"inputs": inputs, "trainable": code},
     }
     replace_file(sweep.folder / "manifest.json", json.dumps(manifest, indent=2) + "\n")

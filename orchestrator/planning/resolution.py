@@ -10,7 +10,6 @@ from typing import Any
 
 from orchestrator.ledger.records import ArmLayout, Layout, Study
 from orchestrator.planning.identity import Identity
-from orchestrator.planning.inputs import source_files
 from orchestrator.search.rounds import RoundPlan
 from orchestrator.search.widening import legal_limits
 from orchestrator.spec.arms import across_hints, baseline_name, list_arms
@@ -24,7 +23,6 @@ from orchestrator.spec.config_spaces import (
 from orchestrator.spec.load import LoadedSpec, load_spec
 from orchestrator.spec.model import Spec
 from trainables.contract import FetchedConfig
-from trainables.digests import path_digest
 from trainables.errors import DataUnavailableError, InputError
 from trainables.keys import Config, flatten
 from trainables.trainable import DEFAULT_MEMORY
@@ -80,9 +78,6 @@ class Sweep:
 
     def all_probes(self) -> list[FetchedConfig]:
         return [probe for probes in self.probes.values() for probe in probes]
-
-    def code_digests(self) -> dict[str, str]:
-        return {name: path_digest(f) for name, f in source_files(self.loaded.trainable).items()}
 
     def needs(self) -> tuple[float, int]:
         """A trial's share of a GPU, and its memory. One shape of worker serves all arms."""
@@ -181,6 +176,7 @@ def _fetch(
         baseline=baseline,
         notices=[SAMPLE_NOTICE] * sample
         + [QUICK_NOTICE] * request.quick
+        + loaded.trainable.warnings([probe for each in probes.values() for probe in each])
         + across_hints([space.arm for space in spaces]),
         across={s.arm.group: s.arm.across for s in spaces if s.arm.group},
         command=request.command(folder, sample),

@@ -15,8 +15,8 @@ from orchestrator.execution.storage import Storage
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import append_log
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.planning.inputs import InputWatch, paths_in, source_files
 from orchestrator.planning.resolution import Sweep
+from orchestrator.planning.used_files import UsedFiles
 from orchestrator.search import invalid_points, pruning
 from orchestrator.search.looks import with_looks
 from orchestrator.search.sampler import Sampler
@@ -25,6 +25,7 @@ from orchestrator.search.seeds import derive_seed, round_root, training_seed
 from orchestrator.search.shared_jobs import MAX_ATTEMPTS, SharedJobs
 from orchestrator.search.shared_stages import SharedStages
 from orchestrator.search.study_state import study_states
+from orchestrator.search.trial_result import chosen_metrics
 from orchestrator.search.widening import value_at
 from trainables.contract import State
 from trainables.digests import digest
@@ -39,6 +40,8 @@ MAX_ERROR_LENGTH = 1_000
 @dataclass
 class _Attempt:
     trial: TrialRecord
+    rungs: pruning.Rungs
+    files: dict[str, str] = field(default_factory=dict)  # that it has used
     updates: list[Update] = field(default_factory=list)
 
 
@@ -56,8 +59,7 @@ class Driver:
         self.faults: Counter[int] = Counter()
         self.failures: list[TrialRecord] = []
         self.notes: dict[str, str] = {}
-        code = source_files(sweep.loaded.trainable)
-        self.inputs = InputWatch([*paths_in(sweep.all_probes()), *code.values()])
+        self.inputs, code = UsedFiles(sweep, ledger), sweep.loaded.trainable.code
         self.code = {"code": digest(code)[:12]} if code else {}
         if commit := git_commit(sweep.loaded.folder):
             self.code["git commit"] = commit
@@ -77,7 +79,7 @@ class Driver:
                 return None
             return Work(index, "prepare", self.jobs.all[index])
         while (trial := self._next_trial()) is not None:
-            self.active[trial.id] = _Attempt(trial)
+            self.active[trial.id] = _Attempt(trial, pruning.Rungs(self.spec.objective.metric))
             if trial.phase == "search" and not trial.params:
                 self._end_without_point(trial)
                 continue
@@ -96,10 +98,9 @@ class Driver:
         invalid = reply.notes.pop(invalid_points.NOTE, None)
         self.notes |= reply.notes
         if reply.disk_full:
-            raise disk_full(reply.error)
+            raise disk_full(reply.error or reply.lost)
         if work.phase == "prepare":
-            self.jobs.finish(work.id, reply)
-            return False
+            return self.jobs.on_reply(work.id, reply)
         attempt = self.active[work.id]
         trial = attempt.trial
         trial.seconds += reply.seconds
@@ -109,6 +110,10 @@ class Driver:
         if invalid is not None:
             self._reject(attempt, invalid)
             return False
+        attempt.files |= reply.files
+        if reply.done and not reply.error:
+            named = self.sweep.loaded.trainable.possible_inputs(dict(work.config))
+            attempt.files = dict.fromkeys(map(str, named), "read") | attempt.files
         if reply.checkpointed:
             self.faults[trial.id] = 0
         for count, update in enumerate(reply.updates, 1):
@@ -119,20 +124,21 @@ class Driver:
         if reply.done:
             self._finish(attempt, "failed" if reply.error else "complete", reply.error, reply)
             return False
-        self.ledger.save(trial, reply.updates)
-        self.changed(trial)
-        return True
+        if reply.updates:
+            self.ledger.save(trial, reply.updates)
+            self.changed(trial)
+        if reply.lost:
+            self.on_lost(work, reply.lost)
+        return not reply.lost
 
-    def on_lost(self, work: Work, reason: str, *, retry: bool = True) -> None:
-        """The worker or its node died, or was stopped for running too long."""
+    def on_lost(self, work: Work, reason: str) -> None:
+        """Its process, worker or node died."""
         if work.phase == "prepare":
             self.jobs.lose(work.id, reason)
             return
         append_log(self.sweep.folder, work.id, f"{reason}\n".encode())
         self.faults[work.id] += 1
-        if not retry:
-            self._finish(self.active[work.id], "failed", reason)
-        elif self.faults[work.id] >= MAX_ATTEMPTS:
+        if self.faults[work.id] >= MAX_ATTEMPTS:
             self._finish(self.active[work.id], "failed", f"lost {MAX_ATTEMPTS} times: {reason}")
         else:
             del self.active[work.id]
@@ -218,7 +224,8 @@ class Driver:
         trial, objective = attempt.trial, self.spec.objective
         attempt.updates.append(update)
         trial.steps = len(attempt.updates)
-        if reason := pruning.divergence(update):
+        rung = attempt.rungs.add(update)
+        if reason := pruning.divergence(update, objective.metric):
             return "diverged", reason
         # Pruning favours settings that start fast, a bias that no number of rounds would remove.
         if (
@@ -228,7 +235,6 @@ class Driver:
             or self.spec.pruner == "none"
         ):
             return None
-        rung = pruning.rung_reached(attempt.updates, objective)
         if rung is None or rung in trial.rungs:  # passed already, before an interruption
             return None
         trial.rungs[rung] = update[f"val/{objective.metric}"]
@@ -240,13 +246,12 @@ class Driver:
     ) -> None:
         trial, reply = attempt.trial, reply or Reply()
         study, key = self.studies[trial.study], f"val/{self.spec.objective.metric}"
-        chosen = pruning.chosen_update(
-            attempt.updates, self.spec.objective, pruned=state == "pruned"
-        )
+        chosen = chosen_metrics(attempt.updates, self.spec.objective, pruned=state == "pruned")
         if state == "complete" and chosen is None:
             state, error = "failed", _no_objective(key, attempt.updates)
         if chosen and state in ("complete", "pruned"):
-            trial.objective, trial.metrics = chosen[key], metrics_of(chosen)
+            trial.objective, trial.metrics = chosen[key], chosen
+            self.inputs.add(attempt.files, trial.started)
         trial.state, trial.error, trial.ended = state, error[:MAX_ERROR_LENGTH], time.time()
         trial.steps = len(attempt.updates)
         if state == "complete" and reply.has_weights:
@@ -275,7 +280,7 @@ class Driver:
             enough = max(enough, min(HOPELESS_POINTS, sum(each.study.budget for each in studies)))
         if (
             len(self.failures) >= enough
-            and all(trial.error == first.error for trial in self.failures)
+            and len({trial.error.partition("\n")[0] for trial in self.failures}) == 1
             and {trial.study for trial in self.failures} == self.studies.keys()
             and all(t.state in ("failed", "running") for each in studies for t in each.trials)
         ):

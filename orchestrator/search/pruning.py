@@ -1,55 +1,55 @@
-"""What a trial's updates mean: whether it is pruned, whether it diverged, and its result."""
+"""When a trial is ended early: successive halving, and divergence."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from orchestrator.ledger.records import TrialRecord
-from orchestrator.spec.model import Objective
-from trainables.contract import RUNGS
-from trainables.updates import Update, metrics_of
+from trainables.contract import RUNGS, Mode
+from trainables.updates import Update, is_vital, metrics_of
+
+if TYPE_CHECKING:
+    from orchestrator.ledger.records import TrialRecord
 
 MIN_RIVALS = 2
 
 
-def divergence(update: Update) -> str:
-    broken = (f"{k} is {v}" for k, v in metrics_of(update).items() if not math.isfinite(v))
-    return next(broken, "")
+def divergence(update: Update, metric: str) -> str:
+    broken = {key: value for key, value in metrics_of(update).items() if not math.isfinite(value)}
+    return next((f"{key} is {broken[key]}" for key in broken if is_vital(key, metric)), "")
 
 
-def chosen_update(
-    updates: Sequence[Update], objective: Objective, *, pruned: bool = False
-) -> Update | None:
-    """The final update, or else the first with the best val score. A pruned trial's is from the
-    stage that it was pruned in: an earlier one may be the same in every trial."""
-    if pruned:
-        updates = [update for update in updates if update.get("stage") == updates[-1].get("stage")]
-    key = f"val/{objective.metric}"
-    scored = [update for update in updates if key in update and not divergence(update)]
-    final = [update for update in scored if update.get("final")]
-    pick = max if objective.mode == "max" else min
-    return final[-1] if final else pick(scored, key=lambda update: update[key], default=None)
+class Rungs:
+    """The points of one trial at which it is ranked against the others of its study."""
+
+    def __init__(self, metric: str) -> None:
+        self.key = f"val/{metric}"
+        self.counts: Counter[str] = Counter()  # by stage
+        self.progress: dict[str, float] = defaultdict(float)
+
+    def add(self, update: Update) -> str | None:
+        """The rung that this update reaches, as `finetune@0.25`, if any.
+
+        Updates that give no progress are ranked at the 2nd, 4th, 8th and so on of their stage.
+        """
+        if self.key not in update:
+            return None
+        stage, now = update.get("stage", ""), update.get("progress")
+        self.counts[stage] += 1
+        count, before = self.counts[stage], self.progress[stage]
+        self.progress[stage] = max(before, now or 0.0)
+        if update.get("final") or not update.get("prunable", True):
+            return None
+        if now is None:
+            return f"{stage}#{count}" if count > 1 and count.bit_count() == 1 else None
+        passed = [rung for rung in RUNGS if before + 1e-9 < rung <= now + 1e-9]
+        return f"{stage}@{passed[-1]}" if passed and now < 1 else None
 
 
-def rung_reached(updates: Sequence[Update], objective: Objective) -> str | None:
-    """The rung at which the last update is ranked, as `finetune@0.25`, if any.
-
-    Reports that give no progress are ranked at the 2nd, 4th, 8th and so on of their stage.
-    """
-    key, last = f"val/{objective.metric}", updates[-1]
-    if key not in last or last.get("final") or not last.get("prunable", True):
-        return None
-    stage = last.get("stage", "")
-    earlier = [r for r in updates[:-1] if key in r and r.get("stage", "") == stage]
-    if "progress" not in last:
-        count = len(earlier) + 1
-        return f"{stage}#{count}" if count > 1 and count.bit_count() == 1 else None
-    before = max((update.get("progress", 0.0) for update in earlier), default=0.0)
-    passed = [rung for rung in RUNGS if before + 1e-9 < rung <= last["progress"] + 1e-9]
-    return f"{stage}@{passed[-1]}" if passed and last["progress"] < 1 else None
-
-
-def is_outranked(trial: TrialRecord, rung: str, study: Sequence[TrialRecord], mode: str) -> bool:
-    """Successive halving: whether half of the study's trials at this rung did strictly better.
+def is_outranked(
+    trial: "TrialRecord", rung: str, study: Sequence["TrialRecord"], mode: Mode
+) -> bool:
+    """Whether half of the study's trials at this rung did strictly better.
 
     Ranks are taken within a study: across arms, pruning would decide the ablation.
     """

@@ -33,12 +33,17 @@ class SharedJobs:
     def take(self) -> int | None:
         return self.waiting.popleft() if self.waiting else None
 
-    def finish(self, index: int, reply: "Reply") -> None:
-        if reply.error:
-            log = reply.log.decode(errors="replace")
-            raise SweepError(f"preparing the work that trials share failed.\n{log}")
-        self.finished.add(index)
+    def on_reply(self, index: int, reply: "Reply") -> bool:
+        """Whether the job goes on."""
         self.seconds += reply.seconds
+        if reply.lost:
+            self.lose(index, reply.lost)
+        elif reply.error:
+            log = reply.log.decode(errors="replace") or reply.error
+            raise SweepError(f"preparing the work that trials share failed.\n{log}")
+        elif reply.done:
+            self.finished.add(index)
+        return not reply.ended
 
     def lose(self, index: int, reason: str) -> None:
         self.faults[index] += 1

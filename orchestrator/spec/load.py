@@ -10,7 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from orchestrator.spec import layers, limits
+from orchestrator.spec import layers, limits, user_code
 from orchestrator.spec.directions import with_objective_mode
 from orchestrator.spec.document import Places, plain, read_text
 from orchestrator.spec.durations import parse_duration
@@ -20,7 +20,7 @@ from orchestrator.spec.surprises import check_settings
 from orchestrator.spec.table_style import TableStyle
 from trainables.errors import InputError
 from trainables.keys import flatten, nest
-from trainables.trainable import MINBERT, Trainable
+from trainables.trainable import Trainable
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class LoadedSpec:
     trainable: Trainable
     inherited: frozenset[str]  # keys of base that a later layer's ablate may overrule
     overridden: frozenset[str]  # keys given by --set, from the spec's root
+
+    @property
+    def watch(self) -> list[Path]:
+        return [Path(name) for name in self.spec.watch]
 
     def as_yaml(self) -> str:
         """The spec with its defaults filled in, which runs from any folder."""
@@ -44,11 +48,13 @@ class LoadedSpec:
         document = spec.model_dump(exclude_none=True) | {"base": stages | base}
         document |= spec.model_dump(include={"baseline"}, exclude_unset=True)
         document["table"] = spec.table.model_dump(exclude_defaults=True)
+        if spec.command:
+            del document["trainable"]
         layer = layers.SpecLayer(document, self.places, self.folder)
         document = layers.anchored(layer, self.trainable.path_keys()).document
         yaml, text = YAML(typ="safe", pure=True), io.StringIO()
         yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        yaml.dump({key: value for key, value in document.items() if value != {}}, text)
+        yaml.dump({key: value for key, value in document.items() if value not in ({}, [])}, text)
         return text.getvalue()
 
 
@@ -61,7 +67,7 @@ def load_spec(
         label, stem, stack = "spec", "sweep", layers.with_ancestors(_mapping_layer(source))
     folder, own = stack[-1].folder, len(stack)
     stack += [layers.override_layer(override, folder) for override in overrides]
-    trainable = _find_trainable(stack)
+    trainable = user_code.find(stack, folder)
     stack = [
         layer if layer.folder == folder else layers.anchored(layer, trainable.path_keys())
         for layer in stack
@@ -69,8 +75,6 @@ def load_spec(
     inherited, overridden = _inherited(stack), _overridden(stack[own:])
     document, places = layers.stack(stack, label)
     document["name"] = str(name or document.get("name", stem))
-    if isinstance(named := document.get("trainable"), str) and ".py:" in named:
-        document["trainable"] = f"{trainable.root / trainable.module}.py:{trainable.function}"
     spec = validate(document, places)
     _check_values(spec, places)
     try:
@@ -79,6 +83,7 @@ def load_spec(
         raise places.error(str(error), error.key or "objective") from None
     is_function = not trainable.is_built_in and "command" not in document
     check_settings(spec, places, is_function=is_function)
+    spec = user_code.settled(spec, trainable, stack, places)
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
 
 
@@ -103,14 +108,6 @@ def _mapping_layer(source: Mapping[str, Any]) -> layers.SpecLayer:
     places.take_spellings(given)
     places.by_key.clear()
     return layers.make_layer(document, places, Path.cwd())
-
-
-def _find_trainable(stack: Sequence[layers.SpecLayer]) -> Trainable:
-    layer = next((each for each in reversed(stack) if "trainable" in each.document), stack[-1])
-    try:
-        return Trainable.find(str(layer.document.get("trainable") or MINBERT), layer.folder)
-    except InputError as error:
-        raise layer.places.error(str(error), "trainable") from error
 
 
 def _inherited(stack: Sequence[layers.SpecLayer]) -> frozenset[str]:

@@ -48,6 +48,16 @@ class Spec(_Strict):
     """The sweep's folder and MLflow experiment. By default the file's stem."""
     trainable: str = MINBERT
     """file.py:function or package.module:function. By default minBERT."""
+    command: str | list[str | int | float] | None = None
+    """A program to sweep instead, with placeholders such as {args}, {seed} and {out}."""
+    read: dict[str, Any] = {}
+    """For each of a command's metrics: a pattern for its output, or {file: ..., key: ...}."""
+    workdir: str | None = None
+    """The folder in which trials run. By default the spec's."""
+    reuse: bool | None = None
+    """Keep one process between trials. By default only minBERT does."""
+    watch: list[str] = []
+    """More files and folders whose change stops a resume."""
     base: dict[str, Any] = {}
     """Settings that are held fixed."""
     ablate: dict[str, list[Any]] = {}

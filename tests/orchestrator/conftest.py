@@ -124,11 +124,29 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "a project?%20"
     folder.mkdir()
     monkeypatch.chdir(folder)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     project = Project(folder, monkeypatch)
     yield project
     for process in project.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def sweep(project):
+    """Writes train.py and other files, and sweeps it, or the `command`, on the serial back end."""
+
+    def run(code="", files=(), overrides=(), accept_changes=False, **spec):
+        for name, text in (({"train.py": code} if code else {}) | dict(files)).items():
+            (project.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (project.folder / name).write_text(text)
+        if code or spec:
+            usual = {"objective": {"metric": "score", "mode": "max"}, "seeds": 1}
+            usual |= {} if "command" in spec else {"trainable": "train.py:train"}
+            project.spec_file.write_text(json.dumps(usual | spec, indent=1))
+        return project.drive(*overrides, accept_changes=accept_changes)
+
+    return run
 
 
 class Server:

@@ -191,7 +191,7 @@ def test_broken_trials_are_recorded_with_their_reason_and_the_sweep_goes_on(proj
     ("trainable", "metric", "words"),
     [
         ("silent", "accuracy", "it reported nothing"),
-        ("returning", "accuracy", "must yield"),
+        ("returning", "accuracy", "it reported nothing"),
         ("plain", "acc", "never reported val/acc, only accuracy"),
     ],
 )

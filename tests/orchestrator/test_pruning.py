@@ -1,15 +1,17 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.search.pruning import chosen_update, is_outranked, rung_reached
+from orchestrator.search.pruning import Rungs, is_outranked
+from orchestrator.search.trial_result import chosen_metrics
 from orchestrator.spec.model import Objective
 
 GOAL = Objective()
 
 
 def rungs(reports):
-    return [rung_reached(reports[:count], GOAL) for count in range(1, len(reports) + 1)]
+    return list(map(Rungs("overall").add, reports))
 
 
 def report(progress, stage="finetune", **more):
@@ -31,15 +33,33 @@ def test_reports_without_progress_are_ranked_at_powers_of_two():
 
 
 def test_the_result_is_chosen_on_val_unless_one_is_final():
-    reports = [{"val/overall": v, "heldout/overall": 1 - v} for v in (0.2, 0.7, 0.4)]
-    assert chosen_update(reports, GOAL) is reports[1]
-    assert chosen_update(reports, Objective(mode="min")) is reports[0]
-    assert chosen_update([*reports, reports[2] | {"final": True}], GOAL)["val/overall"] == 0.4
+    updates = [{"val/overall": v, "heldout/overall": 1 - v} for v in (0.2, 0.7, 0.4)]
+    assert chosen_metrics(updates, GOAL) == updates[1]
+    assert chosen_metrics(updates, Objective(mode="min")) == updates[0]
+    assert chosen_metrics([*updates, updates[2] | {"final": True}], GOAL) == updates[2]
 
 
 def test_a_pruned_trial_is_not_credited_with_an_earlier_stage():
-    reports = [report(1, "frozen") | {"val/overall": 0.9}, report(0.125)]
-    assert chosen_update(reports, GOAL, pruned=True) is reports[1]
+    updates = [report(1, "frozen") | {"val/overall": 0.9}, report(0.125)]
+    assert chosen_metrics(updates, GOAL, pruned=True) == {"val/overall": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("lines", "heldout"),
+    [
+        ("v5 v8 v7 h3", 3),
+        ("v5 v8 v7+h3", 3),
+        ("v5 h1 v8 h2 v7 h3", 2),
+        ("h1 v5 h2 v8 h3 v7", 2),
+        ("v5 h1 v8 h2 v7", 2),
+        ("v5+h1 v8 v7+h3", None),
+    ],
+)
+def test_a_heldout_score_is_found_for_the_best_val_in_other_updates(lines, heldout):
+    names = {"v": "val/overall", "h": "heldout/overall"}
+    updates = [{names[k]: int(v) for k, v in line.split("+")} for line in lines.split()]
+    chosen = chosen_metrics(updates, GOAL)
+    assert (chosen["val/overall"], chosen.get("heldout/overall")) == (8, heldout)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=12), st.sampled_from(["max", "min"]))

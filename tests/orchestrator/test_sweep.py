@@ -38,7 +38,7 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
     assert set(trials.state) == {"complete", "pruned"}
     assert list(project.table("ablation").verdict) == ["baseline", "better"]
     assert len(project.journal("end")) == len(trials) == 26
-    assert len({start["pid"] for start in project.journal("start")}) < 10  # workers are reused
+    assert len({start["pid"] for start in project.journal("start")}) == 26
     assert json.loads((project.sweep_folder / "manifest.json").read_text())["format_version"] == 1
     assert "26/26 trials, finished" in project.run("status", "runs/toy")[0]
     assert "epoch 0" in project.run("log", "runs/toy", 1)[0]

@@ -62,7 +62,7 @@ def silent(config, seed):
 
 
 def returning(config, seed):
-    return {"val/accuracy": 1.0}
+    return None
 
 
 def sleeper(config, seed):

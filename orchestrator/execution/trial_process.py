@@ -1,0 +1,154 @@
+"""A worker's hold on the process in which a trial runs: its replies, output, time limit and end."""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from orchestrator.environment import for_trials
+from orchestrator.execution import provenance
+from orchestrator.execution.fork_server import ForkServer
+from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.storage import SharedStorage
+from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
+from trainables.errors import describe_exit
+
+GATHER_SECONDS = 0.05  # updates that come this close together reach the driver as one reply
+LOG_SECONDS = 3.0  # how long output may wait for an update to travel with
+CLOSE_SECONDS = 10.0  # for a trial's `finally` blocks and exit handlers
+MAX_LOG_BYTES = 1_000_000  # per reply; the end is kept
+
+
+class TrialProcess:
+    """Runs one piece of work after another: each in a new process, or with `reuse` in the last
+    one, as long as that has not failed."""
+
+    def __init__(self) -> None:
+        self.server: ForkServer | None = None
+        self.child: tuple[int, Connection] | None = None
+        self.folder: Path | None = None  # of the work in hand
+        self.preloaded: dict[str, None] | None = {}  # None once preloading has proved unsafe
+
+    def start(self, setup: WorkerSetup, work: Work) -> None:
+        self.stop()
+        self.setup, self.work, self.last = setup, work, Reply()
+        self.folder, self.log_start = scratch_folder(setup), 0
+        (self.folder / "log").touch()
+        self.replied = self.started = time.monotonic()
+        if self.server and self.server.environment != for_trials():
+            self._end_server()
+        while not self.child:
+            self.server = self.server or ForkServer(for_trials())
+            if not (child := self.server.fork(list(self.preloaded or ()))):
+                self._end_server()
+                self.preloaded = None
+            self.child = child
+        self.moved: tuple[Path, Path] | None = None
+        if setup.project and isinstance(setup.storage, SharedStorage):
+            trainable, base = setup.project.locate(setup.trainable, setup.storage)
+            self.moved, setup = (base, setup.project.base), replace(setup, trainable=trainable)
+        self._send((setup, work, self.folder))
+
+    def advance(self) -> Reply:
+        """Let the trial go on until there is something to tell."""
+        assert self.child
+        pipe, reply = self.child[1], Reply()
+        if self.last.waits:
+            self._send(True)
+        limit = self.started + self.setup.seconds_for(self.work)
+        due = time.monotonic() + LOG_SECONDS
+        while not (reply.waits or reply.ended):
+            now = time.monotonic()
+            if now > limit:
+                reply.add(self._time_out())
+            elif now < due and pipe.poll(min(due, limit) - now):
+                due = min(due, time.monotonic() + GATHER_SECONDS)
+                reply.add(self._receive(pipe))
+            elif now >= due:
+                reply.log += self._output()
+                if reply.updates or reply.log:
+                    break
+                due = now + LOG_SECONDS
+        if self.preloaded is not None:
+            self.preloaded |= dict.fromkeys(reply.libraries)
+        self.last, reply.libraries = reply, []
+        if reply.ended and (reply.error or reply.lost or not self.setup.reuse):
+            self._end_child(CLOSE_SECONDS)
+        reply.log += self._output()
+        reply.seconds, self.replied = time.monotonic() - self.replied, time.monotonic()
+        if self.moved:  # the driver knows the project's files by its own paths
+            here, there = (os.path.join(base, "") for base in self.moved)  # noqa: PTH118
+            reply.files = {
+                there + path.removeprefix(here) if path.startswith(here) else path: use
+                for path, use in reply.files.items()
+            }
+        reply.environment = provenance.environment()
+        return reply
+
+    def stop(self) -> None:
+        """End the work in hand. A trial that is waiting for the driver gets to clean up."""
+        if self.folder is None:
+            return
+        if self.child and not self.last.ended:
+            pipe, last = self.child[1], Reply()
+            if self.last.waits:
+                self._send(False)
+                last = self._receive(pipe) if pipe.poll(CLOSE_SECONDS) else last
+            if self.preloaded is not None:
+                self.preloaded |= dict.fromkeys(last.libraries)
+            if not (last.done and not last.error and self.setup.reuse):
+                self._end_child(CLOSE_SECONDS * last.done)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder = None
+
+    def close(self) -> None:
+        self.stop()
+        self._end_server()
+
+    def _send(self, message: object) -> None:
+        assert self.child
+        with contextlib.suppress(OSError):  # if it has died, reading will show that
+            self.child[1].send(message)
+
+    def _receive(self, pipe: Connection) -> Reply:
+        try:
+            return pipe.recv()
+        except (EOFError, OSError):
+            return Reply(lost=f"its process {describe_exit(self._end_child(CLOSE_SECONDS))}")
+
+    def _time_out(self) -> Reply:
+        assert self.child
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.child[0], STACK_SIGNAL)
+        self._end_child(0.2)
+        seconds = self.setup.seconds_for(self.work)
+        return Reply(done=True, error=f"it ran past trial_time_limit ({seconds:g} s)")
+
+    def _end_child(self, patience: float) -> int:
+        if not (self.child and self.server):
+            return 0
+        self.child[1].close()
+        self.child = None
+        try:
+            return self.server.end_child(patience)
+        except (EOFError, OSError):
+            self._end_server()
+            return -signal.SIGKILL
+
+    def _end_server(self) -> None:
+        if self.child:
+            self.child[1].close()
+        if self.server:
+            self.server.close()
+        self.server = self.child = None
+
+    def _output(self) -> bytes:
+        assert self.folder
+        with (self.folder / "log").open("rb") as log:
+            log.seek(max(self.log_start, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
+            text, self.log_start = log.read(), log.tell()
+        return text

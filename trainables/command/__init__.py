@@ -1,0 +1,1 @@
+"""A trainable that is a program: its arguments, the reading of its scores, and its run."""

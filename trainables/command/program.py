@@ -1,0 +1,144 @@
+"""A command behind the interface of a trainable function."""
+
+import itertools
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainables.command.arguments import SUPPLIED, arguments, fill, placeholders, split, unnamed
+from trainables.command.reading import check_read
+from trainables.command.running import run_program, search_path
+from trainables.contract import FetchedConfig
+from trainables.errors import InputError
+from trainables.keys import Config
+from trainables.project_files import (
+    SETTINGS_SUFFIXES,
+    SOURCE_SUFFIXES,
+    files_below,
+    is_installed,
+    named_paths,
+)
+from trainables.reporting import session
+from trainables.trainable import Trainable
+from trainables.trial import Trial
+from trainables.updates import Update
+
+
+@dataclass(frozen=True)
+class Program(Trainable):
+    words: tuple[str, ...] = ()
+    read: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(
+        cls, command: str | Sequence[Any], read: Mapping[str, Any], folders: Sequence[Path]
+    ) -> "Program":
+        """It runs in the first of the folders in which it names a file, or else in the first."""
+        words = split(command)
+        check_read(read)
+        folder = next((each for each in folders if _named_files(words, each)), folders[0])
+        named = _named_files(words, folder)
+        sources = [f for f in named if f.suffix in SOURCE_SUFFIXES or os.access(f, os.X_OK)]
+        program = words[0] if "/" not in words[0] else str(folder / words[0])
+        if "{" not in program and not shutil.which(program, path=search_path()):
+            advice = "To set a variable, start with env." if "=" in program else ""
+            raise InputError(
+                f'"{words[0]}" is not a program that can be run from {folder}. {advice}'.strip()
+            )
+        for word in words[1:2] if not named else ():
+            if re.fullmatch(r"[\w./-]+", word) and Path(word).suffix in SOURCE_SUFFIXES:
+                raise InputError(f"the command runs in {folder}, which has no {word}. Set workdir.")
+        roots = tuple(dict.fromkeys([folder, *(file.parent for file in sources)]))
+        beside = [
+            f
+            for root in {f.parent for f in sources} or [folder]
+            for f in files_below(root, SOURCE_SUFFIXES)
+        ]
+        return cls("", "command", roots, folder, (*sources, *beside), words=words, read=read)
+
+    @property
+    def name(self) -> str:
+        read = [json.dumps(self.read, sort_keys=True)] if self.read else []
+        return " ".join([shlex.join(self.words), *read])
+
+    @property
+    def entry_file(self) -> None:
+        return None
+
+    def hook(self, name: str) -> Callable[..., Any] | None:
+        return None
+
+    def check(self, config: Any, folder: Path) -> Any:
+        for key in (key for key in SUPPLIED if key in config and key in placeholders(self.words)):
+            raise InputError(f'{{{key}}} is given by the sweep, so no setting can be "{key}".', key)
+        supplied = dict.fromkeys(SUPPLIED, "")
+        files = [source["file"] for source in self.read.values() if isinstance(source, dict)]
+        for word in [
+            *arguments(self.words, config, supplied),
+            *(fill(f, config, supplied) for f in files),
+        ]:
+            if "\0" in word:
+                raise InputError("an argument of a command cannot hold a NUL character.")
+        return config
+
+    def unused(self, config: Any) -> dict[str, str]:
+        if {"config", "args", "overrides"} & set(placeholders(self.words)):
+            return {}
+        rest = unnamed(self.words, config)
+        left = (
+            key for key in rest if not ("{flags}" in self.words and isinstance(rest[key], bool))
+        )
+        return {key: f"the command has neither {{{key}}} nor {{args}}" for key in left}
+
+    def warnings(self, configs: Sequence[Config]) -> list[str]:
+        found = []
+        if "seed" not in placeholders(self.words):
+            found.append(
+                "The command has no {seed}, so it never gets one. Its replicates are either all "
+                "alike or not paired across arms, and cannot be repeated."
+            )
+        passed = (
+            word
+            for config in configs
+            for word in arguments(self.words, config, dict.fromkeys(SUPPLIED, ""))
+        )
+        if any(word.endswith("false") for word in passed):
+            scripts = [f for f in _named_files(self.words, self.folder) if f.suffix == ".py"]
+            found += [
+                f"{script.name} has an argument with type=bool, for which argparse reads "
+                '"false" as true. Use action="store_true" there, and {flags} in the command.'
+                for script in scripts
+                if re.search(rb"type\s*=\s*bool\b", script.read_bytes())
+            ]
+        return found
+
+    def possible_inputs(self, config: Config) -> list[Path]:
+        named = named_paths([word.rpartition("=")[2] for word in self.words], self.folder)
+        folders = {file.parent for file in self.code} or {self.folder}
+        tops = [folder for folder in folders if folders.isdisjoint(folder.parents)]
+        settings = [file for top in tops for file in files_below(top, SETTINGS_SUFFIXES)]
+        return [*super().possible_inputs(config), *named, *settings]
+
+    def run(self, config: FetchedConfig, seed: int, trial: Trial) -> Generator[Update, None, None]:
+        """Its updates go through the session, which knows those of an interrupted run."""
+        current = session.current()
+        assert current
+        run_program(self.words, self.read, config, seed, current)
+        yield from ()
+
+
+def _named_files(words: Sequence[str], folder: Path) -> list[Path]:
+    modules = [word.replace(".", "/") for flag, word in itertools.pairwise(words) if flag == "-m"]
+    names = [*words, *(module + end for module in modules for end in (".py", "/__main__.py"))]
+    found = (path for path in named_paths(names, folder) if path.is_file())
+    return [
+        path
+        for path in found
+        if not is_installed(str(path)) and (path.suffix or path.is_relative_to(folder))
+    ]
