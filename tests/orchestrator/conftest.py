@@ -50,6 +50,7 @@ class Project:
             "objective": {"metric": "accuracy"},
             "base": {"journal": str(self.journal_file)} | (base or {}),
             "seeds": 3,
+            "reuse": True,  # the quickest, and on the serial back end in this process
         }
         self.spec_file.write_text(json.dumps(defaults | spec, indent=1))
 

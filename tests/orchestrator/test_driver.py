@@ -174,7 +174,7 @@ def test_hooks_check_fetch_and_prepare_once(project):
 
 
 def test_broken_trials_are_recorded_with_their_reason_and_the_sweep_goes_on(project):
-    project.write(ablate={"fault": ["raise", "nan", "none"]}, seeds=2)
+    project.write(ablate={"fault": ["raise", "nan", "none"]}, seeds=2, reuse=None)
     assert Counter((t.state, t.error) for t in project.drive()) == {
         ("failed", "KeyError: 'a bug'"): 2,
         ("diverged", "val/accuracy is nan"): 2,

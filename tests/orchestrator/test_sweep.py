@@ -15,7 +15,9 @@ LR = {"lr": {"loguniform": [1e-4, 1]}}
 
 
 def test_a_sweep_from_spec_to_table_and_mlflow(project):
-    project.write(ablate={"kind": ["bold", "careful"]}, search=LR, trials=10, base={"sleep": 0.02})
+    project.write(
+        ablate={"kind": ["bold", "careful"]}, search=LR, trials=10, base={"sleep": 0.02}, reuse=None
+    )
     process = project.start("sweep", "toy.yaml")
     project.wait_for(lambda: project.journal("start"))
     assert_nothing_leaves_loopback(psutil.Process(process.pid))
