@@ -55,6 +55,8 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
         measure = column.scorer_title or names.get(column.metric, column.metric)
         if column.scorer == OVERALL:
             measure = "mean over tasks, a correlation r counting as (1 + r) / 2"
+        elif column.scorer_title and column.measure not in column.name:
+            measure += f" on {names.get(column.measure, column.measure)}"
         measure += " × 100" * (column.times > 1 and not same_times)
         alike.setdefault(measure, []).append(names.get(column.name, column.name))
     parts = [
@@ -63,7 +65,9 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
         else f"{measure} ({listed(dict.fromkeys(shown))})"
         for measure, shown in alike.items()
     ]
-    return listed(parts, most=12) + ", × 100" * (same_times and columns[0].times > 1)
+    return listed(parts, most=12) + (", all" * (len(parts) > 1) + " × 100") * (
+        same_times and columns[0].times > 1
+    )
 
 
 def spread(results: Results, columns: Sequence[ShownMetric]) -> str:
@@ -103,6 +107,8 @@ def marks(results: Results, columns: Sequence[ShownMetric]) -> str:
     if not rows:
         return ""
     baseline = results.table.names.get(results.baseline, results.baseline)
+    if results.table.factors:  # its name may not be shown
+        baseline = f"row {[row.arm for row in columns[0].rows].index(results.baseline) + 1}"
     correction = "Holm's correction within each column"
     if results.arms[0].group or results.settle:
         allowed = [

@@ -35,7 +35,9 @@ def terminal_table(results: Results, tables: Tables) -> RenderableType:
     warnings = warning_sentences(labelled_warnings(tables), len(results.arms)).items()
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
-        notes.append("Verdicts are stricter than the intervals: they allow for the number of arms.")
+        notes.append(
+            "Verdicts are stricter than the intervals: they allow for the number of tests."
+        )
     return Group(
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
         ScoreTable(metrics, compared=len(metrics[0].rows) > 1),

@@ -143,3 +143,13 @@ def grid_sweep(values, skill, **sizes):
 def said(results):
     tables = build_tables(results)
     return " ".join(findings(results, shown_metrics(tables), tables.effects))
+
+
+def grouped(groups, shared=False, **fields):
+    """From each group's arms. With `shared`, arms keep their studies' ids."""
+    arms = [
+        replace(arm if shared else with_study(arm, id=f"{name} {arm.name}"), group=name)
+        for name, own in groups.items()
+        for arm in own
+    ]
+    return sweep(*arms, **fields)
