@@ -1,0 +1,43 @@
+"""Each answer of docs/how-to.md, on the sample, with a toy model and a toy budget."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from orchestrator.cli import app
+
+PAGE = (Path(__file__).parents[1] / "docs" / "how-to.md").read_text(encoding="utf-8")
+ANSWERS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.MULTILINE))
+# The file that each answer points to, and what it holds.
+OUTCOMES = {
+    "Leave one component out": ("runs/components-sample/table.md", "| ✓ | ✗ |"),
+    "Ask on several data sets": ("runs/tasks-sample/report.md", " of 2 groups"),
+    "Show that a change is no worse": ("runs/shorter-sample/report.md", "rows in all"),
+    "Draw a curve over training size": ("runs/sizes-sample/report.md", "(plots/across.png)"),
+    "Get more evidence on one row": ("runs/max-sample/report.md", "after 4 rounds"),
+    "Use runs that I already have": (
+        "compared/report.md",
+        "better in 1 of 2 groups (“reviews”) and unclear in 1 (“tweets”)",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("question", ANSWERS)
+def test_the_answer_works(question, tmp_path, tiny_bert, monkeypatch, serial):
+    monkeypatch.chdir(tmp_path)
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", ANSWERS[question], re.DOTALL | re.MULTILINE))
+    if spec := blocks.get("yaml"):
+        Path(spec.split()[1]).write_text(spec)
+    Path("results.csv").write_text(blocks.get("csv", ""))
+    for _, *words in map(shlex.split, blocks["sh"].splitlines()):
+        budget = "settle.max_rounds=4" if "--settle" in words else "seeds=2"
+        toy_size = [f"--set={each}" for each in (f"base.model={tiny_bert}", "trials=1", budget)]
+        words += ["--sample", *toy_size] if words[0] == "sweep" else []
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    file, text = OUTCOMES[question]
+    assert text in Path(file).read_text(encoding="utf-8")
