@@ -5,7 +5,7 @@ from rich.console import Console
 
 from orchestrator.reports.tables import build_tables
 from orchestrator.reports.terminal import terminal_table
-from tests.reports.sweeps import make_arm, sweep
+from tests.reports.sweeps import make_arm, plain_arm, sweep
 
 
 def printed(results, width):
@@ -36,3 +36,16 @@ def test_names_are_not_markup_and_notices_come_first():
     assert "[red]:smile:" in text
     assert "\x1b" not in text
     assert "untrained: The part of the model" in text
+
+
+def test_a_warning_that_holds_for_every_arm_is_said_once():
+    arms = [make_arm(name, 0.6, facts={"shared_texts": 3}) for name in "abc"]
+    assert printed(sweep(*arms), 200).count("shared-texts") == 1
+    arms[0] = make_arm("a", 0.6)
+    assert len(re.findall("unclear shared-texts", printed(sweep(*arms), 200))) == 2 * 4
+
+
+def test_an_arm_that_was_not_compared_is_not_called_unclear():
+    text = printed(sweep(make_arm("a", 0.6), make_arm("b", 0.9, rows=200)), 200)
+    assert ("not compared other-rows" in text, "unclear" in text) == (True, False)
+    assert "not tested" in printed(sweep(plain_arm("a", [0.5]), plain_arm("b", [0.6])), 200)
