@@ -20,7 +20,7 @@ OUTCOMES = {
     "Get more evidence on one row": ("runs/max-sample/report.md", "after 4 rounds"),
     "Use runs that I already have": (
         "compared/report.md",
-        "better in 1 of 2 groups (“reviews”) and unclear in 1 (“tweets”)",
+        "in 1 of 2 groups (“reviews”), worse in 0 and unclear in 1 (“tweets”)",
     ),
 }
 

@@ -8,6 +8,7 @@ from orchestrator.reports.results import Results
 from orchestrator.reports.summary import ShownMetric, notices
 from orchestrator.reports.wording import counted, listed
 from orchestrator.spec.table_style import AVERAGE, WINS
+from trainables.data.metrics import SCORERS, share_of_overall
 
 SAMPLERS = {"tpe": "TPE", "random": "random search", "grid": "grid search"}
 # The flags that change what a score means, and so get a dagger.
@@ -35,6 +36,8 @@ def caption(
     sentences = [
         f"{split} {measures(results, columns)}: {spread(results, columns)}, {tuning(results)}.",
         f"{listed(optimistic)}: scored on validation data." * (0 < len(optimistic) < len(columns)),
+        "In the mean over tasks, a correlation r counts as (1 + r) / 2."
+        * any(map(shifts, columns)),
         marks(results, columns),
         "Bold: clearly ahead of every other row." * any(row.best for row in rows),
         "The average is over the columns, and is not tested." * (AVERAGE in summaries),
@@ -54,7 +57,7 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
     for column in columns:
         measure = column.scorer_title or names.get(column.metric, column.metric)
         if column.scorer == OVERALL:
-            measure = "mean over tasks, a correlation r counting as (1 + r) / 2"
+            measure = "mean over tasks"
         elif column.scorer_title and column.measure not in column.name:
             measure += f" on {names.get(column.measure, column.measure)}"
         measure += " × 100" * (column.times > 1 and not same_times)
@@ -68,6 +71,10 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
     return listed(parts, most=12) + (", all" * (len(parts) > 1) + " × 100") * (
         same_times and columns[0].times > 1
     )
+
+
+def shifts(column: ShownMetric) -> bool:
+    return any(scorer in SCORERS and share_of_overall(scorer)[0] for _, scorer in column.tasks)
 
 
 def spread(results: Results, columns: Sequence[ShownMetric]) -> str:
@@ -109,7 +116,7 @@ def marks(results: Results, columns: Sequence[ShownMetric]) -> str:
     baseline = results.table.names.get(results.baseline, results.baseline)
     if results.table.factors:  # its name may not be shown
         baseline = f"row {[row.arm for row in columns[0].rows].index(results.baseline) + 1}"
-    correction = "Holm's correction within each column"
+    correction = "Holm-corrected within each column"
     if results.arms[0].group or results.settle:
         allowed = [
             "rows",
@@ -118,8 +125,9 @@ def marks(results: Results, columns: Sequence[ShownMetric]) -> str:
         ]
         correction = f"corrected for the number of {listed(allowed)}"
     counts = f" for {noise(columns)}" * (results.table.spread != "interval")
-    test = f"test at 5%{counts}, {correction}"
-    text = f"No row clearly differs from the baseline, {baseline} ({test})."
+    luck = " and allowing for the luck of the search" * any(row.luck > 0 for row in rows)
+    test = f"test at 5%{counts}, {correction}{luck}"
+    text = f"No row is shown to differ from the baseline, {baseline} ({test})."
     if any(row.verdict in ("better", "worse") for row in rows):
         text = f"▲/▼: clearly above/below the baseline, {baseline} ({test})."
     for column in columns:

@@ -27,7 +27,7 @@ def front_page(results: Results, tables: Tables, groups: Sequence[Group]) -> lis
     columns = table_columns(results, groups)
     warnings = warning_sentences(labelled_warnings(tables), len(results.arms))
     if groups[0].name:
-        sentences, differences = group_findings(results, groups), group_differences(groups)
+        sentences, differences = group_findings(results, groups), group_differences(columns)
     else:
         sentences = findings(results, columns, tables.effects)
         differences = difference_tables(results, [groups[0].main])

@@ -26,7 +26,7 @@ class ShownMetric:
     trivial: float
     form: str  # the format of its numbers
     rows: Sequence[Any]  # its rows of the ablation table, as named tuples
-    tasks: tuple[str, ...] = ()  # those behind `overall`
+    tasks: tuple[tuple[str, str], ...] = ()  # those behind `overall`, with their scorers
     measure: str = ""  # the metric, in a column that is named for a group
     times: int = 1  # 100 if the paper's table shows it in percent
 
@@ -75,7 +75,7 @@ def shown_metrics(tables: Tables) -> list[ShownMetric]:
         # Fractions get the same digits however near 0 they are.
         form = number_format([1.0] if is_fraction(about.scorer) else list(rows["mean"]), margins)
         facts = (about.metric, about.mode, about.scorer, about.trivial)
-        tasks = tuple(m.name for m in metrics) if about.scorer == OVERALL else ()
+        tasks = tuple((m.name, m.scorer) for m in metrics) if about.scorer == OVERALL else ()
         metrics.append(ShownMetric(*facts, form, [*rows.itertuples()], tasks))
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 

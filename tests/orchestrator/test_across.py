@@ -55,7 +55,7 @@ def test_each_group_has_its_own_search_baseline_and_verdict(project, write):
     assert list(tables.winners["value"]) == [0, 0, 1, 1, 0, 0, 0, 0]
     assert project.table("trials").groupby(["group", "arm"]).size().tolist() == [7] * 8
     page = (project.sweep_folder / "report.md").read_text()
-    assert "“ours” is better in 2 of 4 groups (“hard” and “easy”), worse in 1 (“odd”)" in page
+    assert "baseline in 2 of 4 groups (“hard” and “easy”), worse in 1 (“odd”)" in page
     assert "| 2/1 |" in (project.sweep_folder / "table.md").read_text()
 
 

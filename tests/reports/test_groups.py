@@ -45,7 +45,7 @@ def test_an_arm_may_be_missing_from_a_group(tmp_path):
         "| b | n/a | **0.563 [0.525, 0.601] ▲** | n/a | 1/0 |"
         in (tmp_path / "table.md").read_text()
     )
-    assert "is better in 1 of 2 groups (“y”)." in (tmp_path / "report.md").read_text()
+    assert "in 1 of 2 groups (“y”) and worse in 0." in (tmp_path / "report.md").read_text()
 
 
 def test_a_numeric_key_gets_a_plot_and_every_link_leads_somewhere(tmp_path):

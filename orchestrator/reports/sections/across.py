@@ -9,10 +9,11 @@ from orchestrator.reports.groups import Group, count_verdicts, pooled, table_col
 from orchestrator.reports.results import Results
 from orchestrator.reports.sections.certainty import scope, stops, within_luck
 from orchestrator.reports.sections.findings import cautions, progress
-from orchestrator.reports.summary import verdict_text
-from orchestrator.reports.wording import counted, listed, p_text, quoted
+from orchestrator.reports.summary import ShownMetric, verdict_word
+from orchestrator.reports.wording import counted, listed, quoted
 
 MOST_ARMS = 6
+GROUPS_PER_TABLE = 4
 OUTCOMES = ("better", "worse", "equivalent", "unclear")
 
 
@@ -36,35 +37,48 @@ def tally(results: Results, groups: Sequence[Group]) -> list[str]:
     if not tested:
         return []
     tested.sort(key=lambda rows: count_verdicts(rows, "worse") - count_verdicts(rows, "better"))
-    sentences = [outcomes(rows, results.baseline) for rows in tested[:MOST_ARMS]]
+    sentences = [outcomes(rows) for rows in tested[:MOST_ARMS]]
     if len(tested) > MOST_ARMS:
         sentences.append(f"The table has {counted(len(tested) - MOST_ARMS, 'more arm')}.")
     comparisons = sum(math.isfinite(row.p_holm) for rows in tested for row in rows)
     correction = (
-        f"Each verdict is within its group, and allows for all {counted(comparisons, 'comparison')}"
-        " of the table. Unclear does not mean equal."
+        f"The baseline of each group is {quoted(results.baseline)}. Verdicts allow for all "
+        f"{counted(comparisons, 'comparison')} of the table, and unclear does not mean equal."
     )
     return [*sentences, correction]
 
 
-def outcomes(rows: Sequence[Any], baseline: str) -> str:
-    clauses: list[str] = []
+def outcomes(rows: Sequence[Any]) -> str:
+    clauses = []
     for outcome in OUTCOMES:
         hit = [row.group for row in rows if row.verdict == outcome and math.isfinite(row.p_holm)]
-        if hit:
-            share = f"{len(hit)}" if clauses else f"{len(hit)} of {counted(len(rows), 'group')}"
-            named = f" ({listed(map(quoted, hit), 4)})" * (len(hit) < len(rows))
-            clauses.append(f"{outcome} in {share}{named}")
-    return f"Against the baseline {quoted(baseline)}, {quoted(rows[0].arm)} is {listed(clauses)}."
+        named = f" ({listed(map(quoted, hit), 4)})" * (0 < len(hit) < len(rows))
+        if outcome == "better":
+            share = f"{len(hit)} of {counted(len(rows), 'group')}"
+            clauses.append(f"better than the baseline in {share}{named}")
+        elif hit or outcome == "worse":
+            clauses.append(f"{outcome} in {len(hit)}{named}")
+    return f"{quoted(rows[0].arm)} is {listed(clauses)}."
 
 
-def group_differences(groups: Sequence[Group]) -> list[Block]:
-    rows = [
-        [group.name, row.arm, group.main.delta(row), p_text(row.p_holm), verdict_text(row)]
-        for group in groups
-        for row in group.main.rows
-        if row.verdict != "baseline"
-    ]
-    note = "Each interval stands alone, while p allows for the number of arms and groups."
-    headers = ["Group", "Arm", "Difference", "p", "Verdict"]
-    return [PageTable(headers, "nnddn", rows, note)] if rows else []
+def group_differences(columns: Sequence[ShownMetric]) -> list[Block]:
+    """In the shape of the main table."""
+    note = (
+        "Each interval stands alone, while verdicts allow for the number of arms and groups, so an "
+        "interval may exclude 0 and the verdict still be unclear."
+    )
+    tables: list[Block] = []
+    for start in range(0, len(columns), GROUPS_PER_TABLE):
+        shown = columns[start : start + GROUPS_PER_TABLE]
+        rows = [
+            [cells[0].arm, *map(difference_text, shown, cells)]
+            for cells in zip(*(column.rows for column in shown), strict=True)
+            if cells[0].verdict != "baseline"
+        ]
+        headers, kinds = ["Arm", *(column.name for column in shown)], "n" + "d" * len(shown)
+        tables += [PageTable(headers, kinds, rows, "" if start else note)] if rows else []
+    return tables
+
+
+def difference_text(column: ShownMetric, row: Any) -> str:
+    return f"{column.delta(row)} " * math.isfinite(row.delta) + verdict_word(row)
