@@ -34,9 +34,19 @@ app.command()(models.predict)
 
 
 class _Messages(logging.Handler):
+    """Prints a warning once, though each arm that reads the same data may raise it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from orchestrator.cli.progress import console
 
+        if record.levelno == logging.WARNING:
+            if record.getMessage() in self.warned:
+                return
+            self.warned.add(record.getMessage())
         console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "")
 
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
-
 from orchestrator.reports.results import Results
 from orchestrator.reports.summary import ShownMetric, main_metric, shown_metrics
 from orchestrator.reports.tables import Tables
@@ -64,11 +62,6 @@ def pooled(results: Results, groups: Sequence[Group]) -> ShownMetric:
     names = list({group.main.name for group in groups})
     rows = [labelled(row) for group in groups for row in group.main.rows]
     return replace(groups[0].main, name=results.metric if names[1:] else names[0], rows=rows)
-
-
-def labelled_warnings(tables: Tables) -> pd.DataFrame:
-    warnings = tables.warnings
-    return warnings.assign(arm=[*map(arm_label, warnings["group"], warnings["arm"])])
 
 
 def count_verdicts(rows: Sequence[Any], verdict: str) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.reports.cells import MetricColumn
 from orchestrator.reports.document import Block, Bullets, Figure, Heading, Notice, section
-from orchestrator.reports.groups import Group, labelled_warnings, table_columns
+from orchestrator.reports.groups import Group, table_columns
 from orchestrator.reports.plots.replicates import curve_plots, difference_plots
 from orchestrator.reports.plots.scores import across_plots, cost_plots, interaction_plots
 from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
@@ -25,7 +25,7 @@ MOST_DETAILED_GROUPS = 12  # the others get their findings and tables, but no pl
 
 def front_page(results: Results, tables: Tables, groups: Sequence[Group]) -> list[Block]:
     columns = table_columns(results, groups)
-    warnings = warning_sentences(labelled_warnings(tables), len(results.arms))
+    warnings = warning_sentences(tables.warnings, results)
     if groups[0].name:
         sentences, differences = group_findings(results, groups), group_differences(columns)
     else:

@@ -1,6 +1,8 @@
 """What the page, the plots and the terminal all need to know of a metric."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
+from orchestrator.spec.arms import arm_label
 from trainables.data.metrics import SCORERS
 
 MOST_NAMED = 4
@@ -160,17 +163,25 @@ def noise_sentence(metrics: Sequence[ShownMetric]) -> str:
     return f"{both}." if full else ""
 
 
-def warning_sentences(warnings: pd.DataFrame, arms: int, most: int = 6) -> dict[str, str]:
+def arms_named(found: Sequence[tuple[str, str]], results: Results) -> str:
+    """From groups and names. All the arms of the sweep, or of a group, are named at once."""
+    if len(found) == len(results.arms) > 1:
+        return "Every arm"
+    sizes, counts = Counter(arm.group for arm in results.arms), Counter(g for g, _ in found)
+    whole = {group for group, count in counts.items() if count == sizes[group] > 1}
+    names = (f"all of {quoted(g)}" if g in whole else quoted(arm_label(g, arm)) for g, arm in found)
+    return re.sub("^all", "All", listed(dict.fromkeys(names)))
+
+
+def warning_sentences(warnings: pd.DataFrame, results: Results, most: int = 6) -> dict[str, str]:
     """One sentence per flag from `Tables.warnings`, with arms that share their facts together."""
     sentences = {}
     for name, flag in FLAGS.items():
-        by_facts: dict[str, list[str]] = {}
-        for arm, facts in warnings[warnings["flag"] == name].groupby("arm", sort=False)["detail"]:
-            by_facts.setdefault(listed(dict.fromkeys(facts)), []).append(quoted(arm))
-        cases = [
-            f"{'Every arm' if len(names) == arms > 1 else listed(names)}: {facts}."
-            for facts, names in by_facts.items()
-        ]
+        by_facts: dict[str, list[tuple[str, str]]] = {}
+        raised = warnings[warnings["flag"] == name]
+        for arm, facts in raised.groupby(["group", "arm"], sort=False)["detail"]:
+            by_facts.setdefault(listed(dict.fromkeys(facts)), []).append(arm)
+        cases = [f"{arms_named(arms, results)}: {facts}." for facts, arms in by_facts.items()]
         if len(cases) > most:
             others = sum(len(names) for names in list(by_facts.values())[most - 1 :])
             cases = [*cases[: most - 1], f"Also {counted(others, 'other arm')}."]

@@ -10,7 +10,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.reports.groups import labelled_warnings, pooled, split_groups, table_columns
+from orchestrator.reports.groups import pooled, split_groups, table_columns
 from orchestrator.reports.results import Results
 from orchestrator.reports.sections.across import tally
 from orchestrator.reports.sections.certainty import stops, too_close, within_luck
@@ -32,7 +32,7 @@ ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps
 def terminal_table(results: Results, tables: Tables) -> RenderableType:
     groups = split_groups(results, tables)
     metrics, main = table_columns(results, groups), pooled(results, groups)
-    warnings = warning_sentences(labelled_warnings(tables), len(results.arms)).items()
+    warnings = warning_sentences(tables.warnings, results).items()
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append(

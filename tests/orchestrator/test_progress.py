@@ -1,3 +1,6 @@
+import logging
+
+from orchestrator.cli import _Messages
 from orchestrator.cli.progress import log_line
 from orchestrator.ledger.database import Ledger
 from orchestrator.search.study_state import study_states
@@ -13,3 +16,11 @@ def test_a_piped_line_fits_a_terminal(project):
     assert line.endswith("; ...")
     assert len(line) <= 80
     assert not log_line("Trials 6/6", "", studies[:2]).endswith("...")
+
+
+def test_a_warning_is_printed_once(capsys):
+    logger = logging.Logger("once")
+    logger.addHandler(_Messages())
+    for message in ("few rows", "other", "few rows"):
+        logger.warning(message)
+    assert capsys.readouterr().err == "few rows\nother\n"

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.reports.summary import warning_sentences
 from orchestrator.reports.tables import build_tables
 from orchestrator.reports.write import write_reports
 from tests.reports.group_simulation import simulate
@@ -56,3 +57,10 @@ def test_a_numeric_key_gets_a_plot_and_every_link_leads_somewhere(tmp_path):
     links = re.findall(r"\]\((.*?)\)", pages)
     assert {"plots/across.png", "plots/group-2-cost.png", "details.md"} <= set(links)
     assert all((tmp_path / link).exists() for link in links)
+
+
+def test_a_warning_that_holds_for_a_whole_group_names_the_group():
+    short, full = [plain_arm(n, LOW[:2]) for n in "ab"], [plain_arm(n, LOW) for n in "ab"]
+    results = grouped({"x": short, "y": [short[0], full[1]], "z": full})
+    sentences = warning_sentences(build_tables(results).warnings, results)
+    assert sentences["unfinished"].endswith("All of “x” and “y: a”: 2 of 3 replicates.")
