@@ -132,7 +132,7 @@ def shared_texts(case: Case) -> list[str]:
     ]
 
 
-@flag("Scored on other rows than the baseline, so not compared")
+@flag("Scored on other rows than the baseline, so not compared (for data sets, use across)")
 def other_rows(case: Case) -> list[str]:
     return [] if on_same_rows(case.cell, case.baseline) else [case.column.metric]
 

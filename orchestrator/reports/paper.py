@@ -33,7 +33,7 @@ def style_mistakes(results: Results, tables: Tables) -> list[str]:
         rows=[*arm_names(results), *results.references],
         settings=[*ablated, *searched, *(key for arm in arms for key in arm.settings)],
         ablated=ablated,
-        groups=[name for name in dict.fromkeys(arm.group for arm in arms) if name],
+        groups={arm.group: results.across.get(arm.group, {}) for arm in arms if arm.group},
         metrics=list(tables.metrics["metric"]) if tables.ablation["n_seeds"].any() else None,
     )
     return [message for _, message in found]

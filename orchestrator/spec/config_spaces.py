@@ -286,7 +286,7 @@ def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
         rows=[*(space.arm.name for space in spaces), *spec.references],
         settings=[*spec.ablate, *(key for space in spaces for key in flatten(space.probes[0]))],
         ablated=spec.ablate,
-        groups=list(dict.fromkeys(space.arm.group for space in spaces if space.arm.group)),
+        groups={space.arm.group: space.arm.across for space in spaces if space.arm.group},
         metrics=[name for names in metrics for name in names] if all(metrics) else None,
     ):
         raise loaded.places.error(message, key)

@@ -79,7 +79,11 @@ def _split_keys(places: Places) -> Iterator[tuple[str, str]]:
 def _absent_lists(spec: Spec) -> Iterator[tuple[str, str]]:
     fixed = _fixed_sections(spec).values()
     given = {parent for settings in fixed for key in settings for parent in lineage(key)}
-    for section, keys in (("search", spec.search), ("ablate", spec.ablate)):
+    for section, keys in (
+        ("search", spec.search),
+        ("ablate", spec.ablate),
+        ("across", spec.across),
+    ):
         for key in keys:
             parent, _, last = key.rpartition(".")
             if parent and last.isdecimal() and given.isdisjoint(lineage(parent)):

@@ -1,7 +1,7 @@
 """The spec's `table` key, which shapes table.md and table.tex and changes no result."""
 
-from collections.abc import Collection, Iterator
-from typing import Literal
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -35,7 +35,7 @@ class TableStyle(BaseModel):
         rows: Collection[str],
         settings: Collection[str],
         ablated: Collection[str],
-        groups: Collection[str],
+        groups: Mapping[str, Mapping[str, Any]],
         metrics: Collection[str] | None,
     ) -> Iterator[tuple[str, str]]:
         """Each key that names something which the sweep lacks, with a message. Until a user's
@@ -44,6 +44,11 @@ class TableStyle(BaseModel):
             yield "table.factors", "table.factors: nothing is ablated, so list the settings."
         keys = list(dict.fromkeys(key for setting in settings for key in lineage(setting)))
         factors = self.factors if isinstance(self.factors, list) else []
+        for key in (key for key in factors if any(key in values for values in groups.values())):
+            yield (
+                "table.factors",
+                f'table.factors: "{key}" varies with the group, not with the row.',
+            )
         checks = [("factors", factors, keys)]
         if metrics is not None:
             columns = [*groups, *metrics, *([AVERAGE, WINS] if groups else [])]

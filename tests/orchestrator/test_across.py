@@ -1,5 +1,7 @@
 """`across`, from the spec to the table."""
 
+import json
+
 import pytest
 
 import orchestrator
@@ -119,6 +121,7 @@ def test_each_group_settles_on_its_own_and_a_kill_changes_nothing(project, write
         ({"across": {"dataset": ["1", 1]}}, "a name of its own"),
         ({"across": {"a": [*range(30)], "b": [*range(30)]}}, "1,800 arms over all groups"),
         ({"table": {"factors": ["methd"]}}, 'no "methd". Did you mean "method"'),
+        ({"table": {"factors": ["dataset"]}}, "varies with the group"),
         ({"table": {"digit": 1}}, 'Did you mean "digits"'),
     ],
 )
@@ -137,3 +140,30 @@ def test_the_stored_spec_has_the_same_groups_and_table(project, write):
     assert read_results(project.sweep_folder).table == stored.table
     assert stored.table.names == {"0.5": "half", "hard": "Hard"}
     assert stored.across == {"easy": {"dataset": "easy"}}
+
+
+@pytest.mark.slow
+def test_export_never_chooses_between_tasks(project, tiny_bert):
+    base = {"model": str(tiny_bert), "frozen": {"epochs": 1}, "max_train_rows": 16}
+    tasks, folder = {"tasks": [["sst"], ["quora"]]}, project.folder / "runs" / "toy-sample"
+    project.spec_file.write_text(json.dumps({"base": base, "ablate": tasks, "seeds": 1}))
+    project.drive(sample=True)
+    with pytest.raises(InputError, match="different rows or tasks"):
+        export_sweep(folder, project.folder / "model")
+    project.spec_file.write_text(json.dumps({"base": base, "across": tasks, "seeds": 1}))
+    trials = project.drive(sample=True)
+    assert export_sweep(folder, project.folder / "model", group="quora") == [trials[1]]
+
+
+def test_quick_keeps_what_groups_differ_in(project, tiny_bert):
+    across = {"max_train_rows": [5000, 9000], "finetune": [None, {"epochs": 7}]}
+    base = {"model": str(tiny_bert), "tasks": ["sst"], "frozen": {"epochs": 30}}
+    spec = {"base": base, "ablate": {"pooling": ["cls", "mean"]}, "across": across}
+    project.spec_file.write_text(json.dumps(spec))
+    sweep = project.resolve(sample=True, quick=True)
+    arms = sweep.layout.arms[::2]
+    found = [(arm.settings["max_train_rows"], arm.settings.get("finetune.epochs")) for arm in arms]
+    assert found == [(5000, None), (5000, 7), (9000, None), (9000, 7)]
+    assert arms[0].settings["frozen.epochs"] < 30
+    project.spec_file.write_text(sweep.loaded.as_yaml())
+    assert project.resolve(sample=True).identities == sweep.identities
