@@ -155,7 +155,9 @@ class Driver:
                     started = [slot.trial for slot in search.slots if slot.trial]
                     busy = sum(trial.id in self.active for trial in started)
                     slot = next((slot for slot in missing if slot.trial), missing[0])
-                    turns.append(((not slot.trial, busy, len(started)), study, search, slot))
+                    turns.append(
+                        ((not slot.trial, busy, len(started), search.round), study, search, slot)
+                    )
         for _, study, search, slot in sorted(turns, key=lambda turn: turn[0]):
             if study.study.id in self.stages.held:
                 continue

@@ -1,5 +1,6 @@
 """Settling through the real driver, ledger and worker loop."""
 
+import json
 import shutil
 
 import pytest
@@ -152,3 +153,22 @@ def test_a_request_that_cannot_be_met_is_refused(project, spec, message):
     project.write(**spec)
     with pytest.raises(InputError, match=message):
         project.resolve()
+
+
+@pytest.mark.slow
+def test_a_command_is_settled_on_the_cluster_through_a_kill(project):
+    line = '{"val/accuracy": 0.%d, "heldout/accuracy": 0.%d%d}'
+    (project.folder / "train.sh").write_text(f"printf '{line}\\n' $1 $1 $(($2 * $1 % 89 + 10))")
+    spec = {"command": "sh train.sh {skill} {seed}", "objective": {"metric": "accuracy"}}
+    project.spec_file.write_text(json.dumps(spec | {"ablate": {"skill": [50, 80, 51]}, "seeds": 2}))
+    command = ("sweep", "toy.yaml", "--settle", "0.05")
+    process = project.start(*command)
+    project.wait_for(lambda: (project.sweep_folder / "manifest.json").exists() and project.trials())
+    process.kill()
+    process.wait()
+    out, _ = project.run(*command)
+    assert list(project.table("ablation").verdict) == ["baseline", "better", "equivalent"]
+    assert "Settled on accuracy, with a margin of ±0.05" in out
+    assert "--settle 0.05" in "".join(
+        page.read_text() for page in project.sweep_folder.glob("*.md")
+    )
