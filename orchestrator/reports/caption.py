@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.results import Results
-from orchestrator.reports.summary import ShownMetric, notices
+from orchestrator.reports.summary import ShownMetric, columns_sentence, notices
 from orchestrator.reports.wording import counted, listed
 from orchestrator.spec.table_style import AVERAGE, WINS
 from trainables.data.metrics import SCORERS, share_of_overall
@@ -31,10 +31,15 @@ def caption(
         return "No arm has a result."
     flags = {flag for row in rows for flag in row.flags.split()}
     caveats = [text for flag, text in CAVEATS.items() if flag in flags]
-    optimistic = [c.name for c in columns if any("no-heldout" in r.flags.split() for r in c.rows)]
+    optimistic = [
+        c.header(results.table.names)
+        for c in columns
+        if any("no-heldout" in r.flags.split() for r in c.rows)
+    ]
     split = "Validation" if len(optimistic) == len(columns) else "Held-out"
     sentences = [
         f"{split} {measures(results, columns)}: {spread(results, columns)}, {tuning(results)}.",
+        columns_sentence(results, columns),
         f"{listed(optimistic)}: scored on validation data." * (0 < len(optimistic) < len(columns)),
         "In the mean over tasks, a correlation r counts as (1 + r) / 2."
         * any(map(shifts, columns)),
@@ -61,7 +66,7 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
         elif column.scorer_title and column.measure not in column.name:
             measure += f" on {names.get(column.measure, column.measure)}"
         measure += " × 100" * (column.times > 1 and not same_times)
-        alike.setdefault(measure, []).append(names.get(column.name, column.name))
+        alike.setdefault(measure, []).append(column.header(names))
     parts = [
         measure
         if len(alike) == 1 or measure.removesuffix(" × 100") in shown

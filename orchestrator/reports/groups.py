@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.reports.results import Results
 from orchestrator.reports.summary import ShownMetric, main_metric, shown_metrics
 from orchestrator.reports.tables import Tables
-from orchestrator.spec.arms import arm_label
+from orchestrator.spec.arms import arm_label, value_name
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def as_column(group: Group, metric: ShownMetric, arms: Sequence[str]) -> ShownMe
     found = {row.arm: row for row in metric.rows}
     rows = [found.get(arm) or metric.rows[0]._replace(**blank | {"arm": arm}) for arm in arms]
     rows = [row._replace(metric=group.name) for row in rows]
-    return replace(metric, name=group.name, measure=metric.name, rows=rows)
+    values = tuple(map(value_name, group.results.across.get(group.name, {}).values()))
+    return replace(metric, name=group.name, measure=metric.name, values=values, rows=rows)
 
 
 def labelled(row: Any) -> Any:
@@ -61,7 +62,7 @@ def pooled(results: Results, groups: Sequence[Group]) -> ShownMetric:
     """The main rows of all groups in one list, for sentences that name arms but no scores."""
     names = list({group.main.name for group in groups})
     rows = [labelled(row) for group in groups for row in group.main.rows]
-    return replace(groups[0].main, name=results.metric if names[1:] else names[0], rows=rows)
+    return replace(groups[0].main, name="each group's score" if names[1:] else names[0], rows=rows)
 
 
 def count_verdicts(rows: Sequence[Any], verdict: str) -> int:

@@ -14,7 +14,7 @@ from orchestrator.reports.results import ArmResult, Results
 from orchestrator.reports.summary import ShownMetric, is_fraction, reference_score, verdict_mark
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import number, number_format, with_span
-from orchestrator.spec.arms import value_name
+from orchestrator.spec.arms import value_name, value_names
 from orchestrator.spec.table_style import AVERAGE, WINS, TableStyle
 from trainables.keys import is_within
 
@@ -33,7 +33,9 @@ def style_mistakes(results: Results, tables: Tables) -> list[str]:
         rows=[*arm_names(results), *results.references],
         settings=[*ablated, *searched, *(key for arm in arms for key in arm.settings)],
         ablated=ablated,
-        groups={arm.group: results.across.get(arm.group, {}) for arm in arms if arm.group},
+        groups={
+            arm.group: value_names(results.across.get(arm.group, {})) for arm in arms if arm.group
+        },
         metrics=list(tables.metrics["metric"]) if tables.ablation["n_seeds"].any() else None,
     )
     return [message for _, message in found]
@@ -93,7 +95,7 @@ def headers(columns: Sequence[ShownMetric], style: TableStyle) -> list[str]:
     names = [column.name for column in columns]
     titles = []
     for column in columns:
-        title = style.names.get(column.name, column.name)
+        title = column.header(style.names)
         if names.count(column.name) > 1 and column.measure:
             title += f": {style.names.get(column.measure, column.measure)}"
         titles.append(title + ARROWS[column.mode])

@@ -31,6 +31,7 @@ class ShownMetric:
     rows: Sequence[Any]  # its rows of the ablation table, as named tuples
     tasks: tuple[tuple[str, str], ...] = ()  # those behind `overall`, with their scorers
     measure: str = ""  # the metric, in a column that is named for a group
+    values: tuple[str, ...] = ()  # that group's values of `across`
     times: int = 1  # 100 if the paper's table shows it in percent
 
     @property
@@ -53,7 +54,13 @@ class ShownMetric:
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.scale})" if self.scale else self.name
+        return f"{self.header()} ({self.scale})" if self.scale else self.header()
+
+    def header(self, names: Mapping[str, str] | None = None) -> str:
+        """A group's values without their keys, which are too long to repeat over each column."""
+        names = names or {}
+        parts = [self.name] if self.name in names else self.values or [self.name]
+        return " / ".join(names.get(part, part) for part in parts)
 
     def out_of_reach(self, difference: float) -> bool:
         return is_fraction(self.scorer) and difference > 1
@@ -114,6 +121,11 @@ def verdict_mark(row: Any) -> str:
 def reference_score(given: Mapping[str, float], metric: ShownMetric) -> float:
     """A figure of the spec's `references`, given for the column's group or for its metric."""
     return given.get(metric.name, given.get(metric.metric, math.nan))
+
+
+def columns_sentence(results: Results, columns: Sequence[ShownMetric]) -> str:
+    keys = next(iter(results.across.values()), {}) if columns[0].values else {}
+    return f"Columns: {' / '.join(results.table.names.get(k, k) for k in keys)}." * bool(keys)
 
 
 def common_flags(metrics: Sequence[ShownMetric]) -> set[str]:

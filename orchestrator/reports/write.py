@@ -53,7 +53,7 @@ def write_reports(results: Results, folder: Path) -> Tables:
         replace_file(plots / name, image)
     for mistake in style_mistakes(results, tables):
         logger.warning(mistake)
-    for name, text in pages(results.name, front, rest, paper_table(results, groups)).items():
+    for name, text in pages(results, front, rest, paper_table(results, groups)).items():
         replace_file(folder / name, text)
     remove_stale_plots(plots, keep=images)
     for place in (folder, plots):
@@ -61,16 +61,19 @@ def write_reports(results: Results, folder: Path) -> Tables:
     return tables
 
 
-def pages(name: str, front: list[Block], rest: list[Block], table: PageTable) -> dict[str, str]:
+def pages(
+    results: Results, front: list[Block], rest: list[Block], table: PageTable
+) -> dict[str, str]:
     """Markdown has the details in a file of their own. HTML and LaTeX have them at the end."""
     titles = [block.text for block in rest if isinstance(block, Heading) and block.level == 2]
+    titles = ["each group", *titles[len(results.groups()) :]] if results.arms[0].group else titles
     more = Link("details.md", f"{listed(titles, most=12) or 'nothing yet'}.")
     back = Link("report.md", "the findings and the table.")
     whole = [*front, *section("Details", rest, level=1)]
     return {
         "table.md": markdown.render([table]),
-        "table.tex": latex_table.render(table, name),
-        "details.md": markdown.render([Heading(f"{name}: details", level=1), back, *rest]),
+        "table.tex": latex_table.render(table, results.name),
+        "details.md": markdown.render([Heading(f"{results.name}: details", level=1), back, *rest]),
         "report.md": markdown.render([*front, more]),
         "report.tex": latex.render(whole),
         "report.html": html.render(whole),

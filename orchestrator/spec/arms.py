@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,10 @@ def value_name(value: Any) -> str:
             return value["name"]
         return " ".join(f"{k}={value_name(v)}" for k, v in flatten(value).items()) or "{}"
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def value_names(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key: value_name(value) for key, value in values.items()}
 
 
 def arm_label(group: str, name: str) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.spec import limits
-from orchestrator.spec.arms import Arm
+from orchestrator.spec.arms import Arm, value_names
 from orchestrator.spec.load import LoadedSpec
 from orchestrator.spec.model import DEFAULT_TRIALS, Spec
 from orchestrator.spec.ranges import Ranges, space_size
@@ -286,7 +286,7 @@ def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
         rows=[*(space.arm.name for space in spaces), *spec.references],
         settings=[*spec.ablate, *(key for space in spaces for key in flatten(space.probes[0]))],
         ablated=spec.ablate,
-        groups={space.arm.group: space.arm.across for space in spaces if space.arm.group},
+        groups={s.arm.group: value_names(s.arm.across) for s in spaces if s.arm.group},
         metrics=[name for names in metrics for name in names] if all(metrics) else None,
     ):
         raise loaded.places.error(message, key)

@@ -1,7 +1,7 @@
 """The spec's `table` key, which shapes table.md and table.tex and changes no result."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -35,11 +35,13 @@ class TableStyle(BaseModel):
         rows: Collection[str],
         settings: Collection[str],
         ablated: Collection[str],
-        groups: Mapping[str, Mapping[str, Any]],
+        groups: Mapping[str, Mapping[str, str]],
         metrics: Collection[str] | None,
     ) -> Iterator[tuple[str, str]]:
         """Each key that names something which the sweep lacks, with a message. Until a user's
-        trainable has run, its metrics are not known, and any name may be one."""
+        trainable has run, its metrics are not known, and any name may be one.
+
+        `groups` has the names of each group's values, by key."""
         if self.factors is True and not ablated:
             yield "table.factors", "table.factors: nothing is ablated, so list the settings."
         keys = list(dict.fromkeys(key for setting in settings for key in lineage(setting)))
@@ -52,8 +54,9 @@ class TableStyle(BaseModel):
         checks = [("factors", factors, keys)]
         if metrics is not None:
             columns = [*groups, *metrics, *([AVERAGE, WINS] if groups else [])]
+            of_groups = [name for own in groups.values() for pair in own.items() for name in pair]
             checks += [("columns", self.columns, columns)]
-            checks += [("names", [*self.names], [*rows, *columns, *keys, "arm"])]
+            checks += [("names", [*self.names], [*rows, *columns, *keys, *of_groups, "arm"])]
         for key, written, known in checks:
             for name in (name for name in written if name not in known):
                 message = f'table.{key}: this sweep has no "{name}". {suggest(name, known)}'

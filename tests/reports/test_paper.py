@@ -1,5 +1,6 @@
 """table.md and table.tex."""
 
+import json
 import shutil
 import subprocess
 from dataclasses import replace
@@ -137,6 +138,15 @@ def test_columns_choose_groups_and_their_metrics():
     assert table(results, columns=["z", "x", "wins"]).headers[1:] == ["z ↑", "x ↑", "Better/worse"]
     assert table(results, columns=["y", "sts", "sst"]).headers[1:] == ["y: sts ↑", "y: sst ↑"]
     assert table(results, columns=["sst"]).note.startswith("Held-out accuracy on sst:")
+
+
+def test_a_group_with_several_keys_is_headed_by_its_values():
+    across = {f"model=m, rows={n}": {"model": "m", "rows": n} for n in (10, 20)}
+    results = grouped(dict.fromkeys(across, pair()), across=across, metric="accuracy")
+    names = {"m": "BERT", "rows": "size", "model=m, rows=20": "all"}
+    found = table(restyled(results, None, [f"table.names={json.dumps(names)}"]), names=names)
+    assert found.headers[1:3] == ["BERT / 10 ↑", "all ↑"]
+    assert "Columns: model / size." in found.note
 
 
 def test_the_command_line_reshapes_a_stored_table(tmp_path):

@@ -84,7 +84,7 @@ def draw_differences(panel: Axes, metric: ShownMetric, arms: Sequence[str]) -> N
     panel.xaxis.set_major_locator(ticks(int(np.clip(panel.get_position().width * 22, 3, 8))))
     panel.tick_params(axis="y", length=0)
     panel.spines["left"].set_visible(False)
-    set_title(panel, metric.name)
+    set_title(panel, metric.header())
 
 
 def curve_plots(results: Results) -> list[Figure]:

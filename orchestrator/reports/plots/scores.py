@@ -32,15 +32,32 @@ from orchestrator.spec.arms import row_name
 
 MOST_PANELS = 6
 MOST_TICKS = 8
-WIDE = 20  # an axis is logarithmic if its largest value is this many times its smallest
+WIDE = 10  # an axis is logarithmic if its largest value is this many times its smallest
 LEAST_SECONDS = 0.05  # a shorter trial's time is mostly that of starting it
 
 
 def draw_scores(
     panel: Axes, places: Sequence[float], rows: Sequence[Any], colour: str, line: bool = True
 ) -> None:
-    panel.vlines(places, [r.low for r in rows], [r.high for r in rows], colour, lw=0.8, alpha=0.7)
-    panel.plot(places, [r.mean for r in rows], "o-" if line else "o", color=colour, markersize=3.5)
+    depth = 1 if colour == GREY else 2
+    panel.vlines(
+        places,
+        [r.low for r in rows],
+        [r.high for r in rows],
+        colour,
+        lw=0.8,
+        alpha=0.7,
+        zorder=depth,
+    )
+    panel.plot(
+        places, [r.mean for r in rows], "o-" if line else "o", color=colour, ms=3.5, zorder=depth
+    )
+
+
+def side_by_side(lines: int) -> list[float]:
+    """How far to move each line, as a share of the axis, so that no interval hides another."""
+    step = min(0.012, 0.05 / lines)
+    return [step * (index - (lines - 1) / 2) for index in range(lines)]
 
 
 def across_plots(results: Results, groups: Sequence[Group]) -> list[Figure]:
@@ -72,9 +89,14 @@ def draw_across(panel: Axes, curve: dict[float, Group], colours: dict[str, str])
     for place, group in curve.items():
         for row in group.main.rows:
             by_arm[row.arm][place] = row
-    for arm, rows in reversed(by_arm.items()):
-        draw_scores(panel, [*rows], [*rows.values()], colours.get(arm, GREY))
-    if 0 < WIDE * min(curve) <= max(curve):
+    low, high = min(curve), max(curve)
+    logarithmic = 0 < WIDE * low <= high
+    for (arm, rows), share in zip(by_arm.items(), side_by_side(len(by_arm)), strict=True):
+        places = [
+            x * (high / low) ** share if logarithmic else x + (high - low) * share for x in rows
+        ]
+        draw_scores(panel, places, [*rows.values()], colours.get(arm, GREY))
+    if logarithmic:
         panel.set_xscale("log")
         panel.minorticks_off()
     marked = list(curve)[:: math.ceil(len(curve) / MOST_TICKS)]
@@ -98,7 +120,7 @@ def cost_plots(results: Results, metric: ShownMetric) -> list[Figure]:
         return []
     colours = arm_colours(results)
     canvas, (panel,) = panels(1, 1, 2.0, legend=legend_of(colours, [row.arm for row in rows]))
-    for row in reversed(rows):
+    for row in rows:
         draw_scores(panel, [costs[row.arm]], [row], colours.get(row.arm, GREY), line=False)
     if WIDE * min(seconds) <= max(seconds):
         panel.set_xscale("log")
@@ -127,11 +149,13 @@ def interaction_plots(results: Results, metric: ShownMetric) -> list[Figure]:
         legend = {f"{other}={v}": c for v, c in zip(values[other], PALETTE, strict=False)}
         canvas, (panel,) = panels(1, 1, 1.7, legend=legend)
         places = range(len(values[key]))
-        for value, colour in zip(values[other], PALETTE, strict=False):
+        shares = side_by_side(len(values[other]))
+        for value, colour, share in zip(values[other], PALETTE, shares, strict=False):
             own = [row for row in rows if grid[row.arm][other] == value]
             cells = [[row for row in own if grid[row.arm][key] == each] for each in values[key]]
             if len(values) == 2:
-                draw_scores(panel, places, [row for (row,) in cells], colour)
+                moved = [place + share * len(places) for place in places]
+                draw_scores(panel, moved, [row for (row,) in cells], colour)
             else:
                 means = [fmean(row.mean for row in cell) for cell in cells]
                 panel.plot(places, means, "o-", color=colour, markersize=3.5)

@@ -65,7 +65,8 @@ def group_differences(columns: Sequence[ShownMetric]) -> list[Block]:
     """In the shape of the main table."""
     note = (
         "Each interval stands alone, while verdicts allow for the number of arms and groups, so an "
-        "interval may exclude 0 and the verdict still be unclear."
+        "interval may exclude 0 and the verdict still be unclear. The details say, for each group, "
+        "whether more seeds would help."
     )
     tables: list[Block] = []
     for start in range(0, len(columns), GROUPS_PER_TABLE):
@@ -75,7 +76,7 @@ def group_differences(columns: Sequence[ShownMetric]) -> list[Block]:
             for cells in zip(*(column.rows for column in shown), strict=True)
             if cells[0].verdict != "baseline"
         ]
-        headers, kinds = ["Arm", *(column.name for column in shown)], "n" + "d" * len(shown)
+        headers, kinds = ["Arm", *(column.header() for column in shown)], "n" + "d" * len(shown)
         tables += [PageTable(headers, kinds, rows, "" if start else note)] if rows else []
     return tables
 

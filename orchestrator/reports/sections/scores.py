@@ -10,6 +10,7 @@ from orchestrator.reports.flags import FLAGS
 from orchestrator.reports.results import Results
 from orchestrator.reports.summary import (
     ShownMetric,
+    columns_sentence,
     common_flags,
     noise_sentence,
     reference_score,
@@ -90,7 +91,8 @@ def flag_text(cells: Sequence[Any], common: set[str]) -> str:
 def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
     heldout = not any("no-heldout" in row.flags.split() for row in rows)
-    sentences = [f"Mean {'held-out ' * heldout}scores of the replicates.", noise_sentence(metrics)]
+    sentences = [f"Mean {'held-out ' * heldout}scores of the replicates."]
+    sentences += [columns_sentence(results, metrics), noise_sentence(metrics)]
     if any(row.verdict in ("better", "worse") for row in rows):
         sentences.append(
             f"▲ and ▼: clearly above or below the baseline {quoted(results.baseline)}."
