@@ -119,9 +119,23 @@ def orchestration(bench: Bench) -> Figures:
     few, _ = bench.sweep(spec | {"trials": tenth})
     yield f"{tenth} trials", few
     yield "time for ten times the trials", f"{many.seconds / few.seconds:.2f}x"
-    talkative, _ = bench.sweep(spec | {"trials": tenth, "base": {"reports": 21}, "pruner": "none"})
     yield "each further trial", f"{(many.seconds - few.seconds) / (count - tenth):.3f} s"
-    yield "each further report", f"{(talkative.seconds - few.seconds) / (20 * tenth):.4f} s"
+
+
+def processes(bench: Bench) -> Figures:
+    """Empty trials, one at a time, each in a process of its own; and a trial of many updates."""
+    count, updates = bench.scaled(100), bench.scaled(20_000)
+    spec = {"trainable": "benchmarks.empty:train", "seeds": count, "max_concurrent": 1}
+    for label, base in (("an empty trial", {}), ("one that imports torch", {"torch": True})):
+        _, trials = bench.sweep(spec | {"base": base | {"x": 0}})
+        # The first trial imports torch, and the second waits for the fork server to do so.
+        ends = [trial.ended or 0 for trial in trials]
+        each, start = (ends[-1] - ends[1]) / (count - 2), ends[1] - trials[0].started
+        yield label, f"{each:.3f} s, after {start:.1f} s for the first two"
+    one, _ = bench.sweep(spec | {"seeds": 1, "base": {"x": 0}})
+    many, [trial] = bench.sweep(spec | {"seeds": 1, "base": {"x": 0, "updates": updates}})
+    yield f"each of {updates:,} updates, in the trial", f"{1000 * trial.seconds / updates:.3f} ms"
+    yield "with MLflow and the report", f"{1000 * (many.seconds - one.seconds) / updates:.3f} ms"
 
 
 def rows(bench: Bench) -> Figures:
@@ -147,5 +161,6 @@ def slots(bench: Bench) -> Figures:
 
 
 ROWS: dict[str, Callable[[Bench], Figures]] = {
-    row.__name__: row for row in (pooling, encoder, epoch, finetuning, orchestration, rows, slots)
+    row.__name__: row
+    for row in (pooling, encoder, epoch, finetuning, orchestration, processes, rows, slots)
 }

@@ -29,6 +29,9 @@ class Retention:
     def release(self, trial: TrialRecord, study: StudyState) -> None:
         self.storage.delete(f"checkpoints/{trial.id}")
         self.storage.delete(f"resume/{trial.id}")
+        if not trial.finished:  # its point was invalid, and it starts again with another
+            self.storage.delete(f"out/{trial.id}")
+            shutil.rmtree(self.folder / "out" / str(trial.id), ignore_errors=True)
         if trial.phase == "replicate":
             self.storage.delete(f"weights/{trial.id}")
             self._drop_outdone_weights(study)

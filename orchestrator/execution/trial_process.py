@@ -17,6 +17,7 @@ from orchestrator.execution.storage import SharedStorage
 from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
 from trainables.errors import describe_exit
 
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 GATHER_SECONDS = 0.05  # updates that come this close together reach the driver as one reply
 LOG_SECONDS = 3.0  # how long output may wait for an update to travel with
 CLOSE_SECONDS = 10.0  # for a trial's `finally` blocks and exit handlers
@@ -39,10 +40,11 @@ class TrialProcess:
         self.folder, self.log_start = scratch_folder(setup), 0
         (self.folder / "log").touch()
         self.replied = self.started = time.monotonic()
-        if self.server and self.server.environment != for_trials():
+        environment = for_trials() | dict.fromkeys(THREAD_VARIABLES, str(setup.cpus))
+        if self.server and self.server.environment != environment:
             self._end_server()
         while not self.child:
-            self.server = self.server or ForkServer(for_trials())
+            self.server = self.server or ForkServer(environment)
             if not (child := self.server.fork(list(self.preloaded or ()))):
                 self._end_server()
                 self.preloaded = None

@@ -150,6 +150,7 @@ class _TrialRun:
         ranked = [self.rungs.add(update) and self.work.phase == "search" for update in updates]
         broken = (divergence(update, self.trial.metric) for update in updates)
         reply.waits = reply.checkpointed or any(ranked) or any(broken)
+        reply.waits |= "invalid" in self.trial.notes
         if not self.send(self._with_facts(reply)):
             raise _Stopped
 

@@ -11,6 +11,7 @@ from trainables.errors import InputError, ProgramError, suggest
 from trainables.keys import flatten
 
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+TEXTS = ("stage", "invalid")  # what is read as text, and need never appear
 LAST_LINES = 5
 MAX_LINE = 100_000  # characters that are searched
 
@@ -53,7 +54,7 @@ class OutputReader:
             for turn, text in enumerate(pattern.findall(line)):
                 self.matched.add(name)
                 updates += [{}] * (turn == len(updates))
-                updates[turn][name] = text if name == "stage" else _number(name, text)
+                updates[turn][name] = text if name in TEXTS else _number(name, text)
         return updates
 
     def ending(self) -> str:
@@ -66,7 +67,8 @@ def _json_updates(line: str) -> list[dict[str, Any]]:
         found = json.loads(line) if line.startswith("{") else {}
     except (ValueError, RecursionError):
         return []
-    return [found] if any(key.startswith(("val/", "heldout/")) for key in found) else []
+    is_update = any(key.startswith(("val/", "heldout/")) or key == "invalid" for key in found)
+    return [found] if is_update else []
 
 
 def _number(name: str, value: Any) -> float:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from trainables.command.arguments import arguments, fill
-from trainables.command.reading import OutputReader, read_file
+from trainables.command.reading import TEXTS, OutputReader, read_file
 from trainables.errors import ProgramError, TrialLostError, describe_exit
 from trainables.keys import Config
 from trainables.reporting.session import MESSAGES, Session
@@ -73,7 +73,11 @@ def run_program(
     if results:
         session.report(results)
     reported = session.reported() | reader.matched
-    for name in (name for name in reader.patterns if not {name, f"val/{name}"} & reported):
+    for name in (
+        name
+        for name in sorted(reader.patterns.keys() - set(TEXTS))
+        if not {name, f"val/{name}"} & reported
+    ):
         raise ProgramError(f'the pattern of "{name}" never matched. {reader.ending()}')
     if not reported:
         advice = "Print them as JSON lines, or say under `read` where they are."
