@@ -17,6 +17,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have workers of their
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` must not import the other tests, which need Ray and MLflow."""
+    here = Path(__file__).parent
+    if config.option.markexpr == "gpu" and collection_path.parent == here:
+        return collection_path.name != "gpu"
+    return None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ORCHESTRATE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))

@@ -26,6 +26,7 @@ class Job(TypedDict):
     """A piece of work that trials share. A trainable adds the keys that it needs."""
 
     size: NotRequired[int]  # its weight in the progress bar
+    gpu: NotRequired[float]  # the share of a GPU that it needs
 
 
 class SavedExamples(TypedDict):
@@ -86,8 +87,14 @@ class TrainableModule(Protocol[JobT]):
     def train_quick(self, config: CheckedConfig) -> dict[str, Any]:
         """The overrides for --quick."""
 
-    def train_gpu_share(self, config: CheckedConfig) -> float:
-        """The share of a GPU that a trial gets by default."""
+    def train_gpu_share(self, config: FetchedConfig) -> float:
+        """The share of a GPU's time that a trial keeps busy, and so gets by default."""
+
+    def train_gpu_memory(self, config: FetchedConfig) -> int:
+        """The bytes of GPU memory that a trial needs, which bounds how many share a GPU."""
+
+    def train_most_gpus(self) -> int:
+        """How many GPUs one trial can use. A spec that asks for more is refused."""
 
     def train_memory(self, config: CheckedConfig) -> int:
         """The bytes of main memory that a trial needs, which bounds how many run at once."""
@@ -109,6 +116,9 @@ class TrainableModule(Protocol[JobT]):
 
     def train_jobs(self, configs: list[FetchedConfig]) -> list[JobT]:
         """Divides the shared work. By default each config is one job."""
+
+    def train_gpu_jobs(self, configs: list[FetchedConfig]) -> list[JobT]:
+        """Takes the place of `train_jobs` where there are GPUs."""
 
     def train_prepare(self, job: JobT, trial: "Trial") -> None:
         """Does one job on a worker, before any trial, and fills `trial.shared`."""

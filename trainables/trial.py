@@ -23,6 +23,8 @@ class Trial:
     checkpoint: Path | None = None  # the folder to continue from, after an interruption
     notes: dict[str, str] = field(default_factory=dict)  # recorded with the trial, e.g. device
     predictions: dict[str, SavedPredictions] = field(default_factory=dict)
+    gpus: float = 0.0  # its share of a GPU
+    prepared: dict[str, str] = field(default_factory=dict)  # the notes of the shared jobs
 
     def new_checkpoint(self) -> Path:
         """An empty folder to save into. It becomes the trial's checkpoint at the next `yield`,

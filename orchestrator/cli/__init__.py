@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from orchestrator.cli import cache, init, models, plan, report, specs, status, sweep, ui
+from orchestrator.cli import cache, doctor, init, models, plan, report, specs, status, sweep, ui
 from orchestrator.environment import set_defaults
 from orchestrator.errors import SweepError
 from trainables.errors import InputError
@@ -29,6 +29,7 @@ app.command()(ui.ui)
 app.command()(specs.specs)
 app.command()(specs.schema)
 app.command()(cache.cache)
+app.command()(doctor.doctor)
 app.command()(models.export)
 app.command()(models.predict)
 

@@ -77,6 +77,9 @@ def load_spec(
     document["name"] = str(name or document.get("name", stem))
     spec = validate(document, places)
     _check_values(spec, places)
+    if (most := trainable.ask("most_gpus")) and (spec.resources.gpu or 0) > most:
+        message = f"a trial can use only {most} GPU. Others would idle: they can run other trials."
+        raise places.error(message, "resources.gpu")
     try:
         spec = with_objective_mode(spec, names_are_tasks=trainable.is_built_in)
     except InputError as error:

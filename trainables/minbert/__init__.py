@@ -43,10 +43,20 @@ def train_metrics(config: CheckedConfig) -> list[str]:
     return ["overall", *(task["name"] for task in config["tasks"])]
 
 
-def train_gpu_share(config: CheckedConfig) -> float:
-    if config["device"] in ("cpu", "mps"):
-        return 0
-    return 1 if "contrastive" in config or "finetune" in config else 0.25
+def train_gpu_share(config: FetchedConfig) -> float:
+    from trainables.minbert.config import needs
+
+    return needs.gpu_share(settings.parse(config))
+
+
+def train_gpu_memory(config: FetchedConfig) -> int:
+    from trainables.minbert.config import needs
+
+    return needs.gpu_memory(settings.parse(config))
+
+
+def train_most_gpus() -> int:
+    return 1
 
 
 def train_fetch(config: CheckedConfig, data_dir: Path | None, sample: bool) -> FetchedConfig:
@@ -60,13 +70,20 @@ def train_revision() -> int:
 
 
 def train_memory(config: CheckedConfig) -> int:
-    return 3 * 2**30  # enough to fine-tune bert-base
+    # Enough to fine-tune bert-base, or to run it.
+    return 3 * 2**30 if settings.parse(config).trains_encoder else 3 * 2**29
 
 
 def train_jobs(configs: list[FetchedConfig]) -> list["ShardJob"]:
     from trainables.minbert.features import shards
 
     return shards.jobs(configs)
+
+
+def train_gpu_jobs(configs: list[FetchedConfig]) -> list["ShardJob"]:
+    from trainables.minbert.features import shards
+
+    return shards.jobs(configs, has_gpus=True)
 
 
 def train_prepare(job: "ShardJob", trial: Trial) -> None:

@@ -38,13 +38,13 @@ OTHER_VALUES = {
     "frozen_layers": [1],
 }
 # Covered by tests of their own: these choose the model, the machine or the number of models.
-ELSEWHERE = {"model", "device", "multitask", *STAGES}
+ELSEWHERE = {"model", "device", "multitask", "graphs", "deterministic", *STAGES}
 
 
 def values(key, setting):
     if names := setting["anyOf"][0].get("enum"):
         inherited = setting["default"] or SETTINGS[key]["default"]
-        return [name for name in names if name not in (inherited, "fp32")]
+        return [name for name in names if name not in (inherited, "fp32", "tf32")]
     return OTHER_VALUES[key]
 
 

@@ -141,7 +141,7 @@ def test_a_silent_hub_stops_only_a_model_that_is_not_cached(lab, monkeypatch, ti
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_asking_for_a_missing_gpu_is_an_error(lab):
-    with pytest.raises(InputError, match="sees no such device"):
+    with pytest.raises(InputError, match="cannot use a GPU"):
         lab.run(FROZEN, {"device": "cuda"})
 
 
@@ -164,8 +164,3 @@ def test_quick_only_ever_scales_down_and_keeps_a_chosen_model(lab):
     assert (overrides["frozen.epochs"], overrides["finetune.epochs"]) == (2, 1)
     assert overrides["max_train_rows"] == lab.base["max_train_rows"]
     assert "model" not in overrides
-
-
-def test_heads_on_cached_features_share_a_gpu(lab):
-    changes = [{"device": "auto"}, {"device": "auto", "finetune": {}}, {"device": "cpu"}]
-    assert [minbert.train_gpu_share(lab.check(FROZEN, c)) for c in changes] == [0.25, 1, 0]

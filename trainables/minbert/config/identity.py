@@ -12,6 +12,8 @@ from trainables.validation import without_defaults
 # or to the arithmetic. Stored sweeps then resume only with --accept-changes.
 REVISION = 1
 
+SPEED_SETTINGS = ("graphs", "deterministic")  # these change no score, beyond rounding
+
 # Listed by exclusion, so that a new setting counts until it is known not to matter.
 IGNORED_BY = {
     "contrastive": "dropout features pair_input similarity_loss task_weights max_eval_rows",
@@ -30,7 +32,7 @@ def distinguishing(settings: Mapping[str, Any]) -> dict[str, Any]:
                 kept[key] = value
         elif key == "tasks":
             kept[key] = [without_defaults(TaskDeclaration, task) for task in value]
-        elif (first, value) != ("task_weights", 1):
+        elif (first, value) != ("task_weights", 1) and key not in SPEED_SETTINGS:
             kept |= without_defaults(WrittenSettings, {key: value})
     return kept
 

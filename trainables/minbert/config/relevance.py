@@ -6,6 +6,7 @@ from typing import Any
 from trainables.contract import CheckedConfig
 from trainables.errors import InputError
 from trainables.keys import Config
+from trainables.minbert.config.identity import SPEED_SETTINGS
 from trainables.minbert.config.settings import (
     COSINE_LOSSES,
     POSITIVES,
@@ -107,8 +108,14 @@ def _unused_in_model(config: CheckedConfig) -> dict[str, str]:
     settings = parse(config)
     idle = {name: f"there is no {name} stage" for name in STAGES if name not in config}
     idle |= _unused_by_heads(config, settings)
-    if settings.stages == [settings.frozen]:
+    if not settings.trains_encoder:
         idle["encoder_dropout"] = "a frozen encoder runs without dropout"
+    if (
+        settings.device in ("cpu", "mps")
+        or settings.encoder != "minbert"
+        or not settings.trains_encoder
+    ):
+        idle |= dict.fromkeys(SPEED_SETTINGS, "no stage trains minBERT's own encoder on CUDA")
     if all(len(_drawn(settings, stage)) < 2 for stage in settings.stages):
         idle["task_sampling"] = "no stage trains on more than one task"
     # Adam ignores the scale of a gradient, so a weight counts only where tasks share parameters.

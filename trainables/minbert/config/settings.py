@@ -122,8 +122,10 @@ class WrittenSettings(Declared):
     multitask: Annotated[Flag, about("false trains and tunes one model per task.")] = True
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], about("Where a trial runs.")] = "auto"
     precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"], about("The encoder's matrix products.")
+        Literal["auto", "fp32", "tf32", "bf16", "fp16"], about("The encoder's matrix products.")
     ] = "auto"
+    graphs: Annotated[Flag, about("Replay the encoder's passes as CUDA graphs.")] = True
+    deterministic: Annotated[Flag, about("Use only CUDA kernels that repeat exactly.")] = True
     contrastive: Contrastive | None = None
     frozen: Frozen | None = None
     finetune: Finetune | None = None
@@ -137,6 +139,10 @@ class Settings(WrittenSettings):
     @property
     def stages(self) -> list[Stage]:
         return [stage for stage in (self.contrastive, self.frozen, self.finetune) if stage]
+
+    @property
+    def trains_encoder(self) -> bool:
+        return bool(self.contrastive or self.finetune)
 
     def general(self) -> dict[str, Any]:
         """The settings that belong to no stage."""

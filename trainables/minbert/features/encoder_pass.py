@@ -19,15 +19,18 @@ from trainables.minbert.features.tokens import Tokens, tokenize
 from trainables.minbert.model.batch import Batch, by_tokens
 from trainables.minbert.model.encoders import Encoder, pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
-from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
+from trainables.minbert.training.hardware import Hardware, advice_on_memory, choose, claim
 from trainables.trial import Trial
 
 Arrays = dict[str, np.ndarray]
+GPU_NOTE = "encoder pass"  # the GPU that ran it, and what `precision: auto` means there
 
 
 def run_job(job: ShardJob, trial: Trial) -> None:
     asked = job["encoding"]
     hardware = claim(asked["device"], asked["precision"], trial)
+    if hardware.device == "cuda":
+        trial.notes[GPU_NOTE] = f"{hardware.describe()}, {choose('cuda', 'auto').precision}"
     encoding = Encoding(**asked | vars(hardware))
     load = functools.partial(pretrained_encoder, encoding.model, encoding.encoder, hardware.device)
     with advice_on_memory():

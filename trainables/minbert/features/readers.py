@@ -9,10 +9,31 @@ import torch
 from torch import Tensor
 
 from trainables.minbert.features.tokens import Tokens
-from trainables.minbert.model.batch import Batch, by_tokens
+from trainables.minbert.model.batch import Batch, FixedBatch, by_tokens
+from trainables.minbert.model.bert import Bert
 from trainables.minbert.model.encoders import Encoder
+from trainables.minbert.model.graphs import Graphs
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
 from trainables.minbert.training.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class EncoderRun:
+    """One way to run the encoder. It holds every Python number that a CUDA graph would fix."""
+
+    rate: float
+    skip: int
+    cls_only: bool
+    with_first: bool
+
+    def __call__(self, encoder: Encoder, inputs: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+        """The last layer's states and, `with_first`, the first layer's mean."""
+        first: list[Tensor] = []
+        with batch.hardware.autocast():
+            for states in encoder(inputs, batch, self.rate, self.skip, self.cls_only):
+                if self.with_first and not first:
+                    first.append(token_mean(states, batch))
+        return states, *first
 
 
 @dataclass(frozen=True)
@@ -23,6 +44,12 @@ class Network:
     pooling: str
     query: Tensor
     encoder: Encoder | None = None  # None: the last layer's states are at hand
+    fixed_shapes: bool = False  # for the batches that it trains on
+    graphs: Graphs | None = None
+
+    def batch(self, lengths: np.ndarray) -> Batch:
+        is_fixed = self.fixed_shapes and torch.is_grad_enabled()
+        return (FixedBatch if is_fixed else Batch)(lengths, self.hardware)
 
     def vectors(
         self, inputs: Tensor, batch: Batch, rate: float, skip: int = 0, first: Tensor | None = None
@@ -30,10 +57,12 @@ class Network:
         """`inputs` are tokens, or layer `skip`'s states with the `first` layer's mean."""
         pooling, states = POOLINGS[self.pooling], inputs
         if self.encoder is not None:
-            with self.hardware.autocast():
-                for states in self.encoder(inputs, batch, rate, skip, pooling.cls_only):
-                    if first is None and not pooling.cls_only:
-                        first = token_mean(states, batch)
+            run = EncoderRun(rate, skip, pooling.cls_only, pooling.uses_first and first is None)
+            if self.graphs and isinstance(batch, FixedBatch) and isinstance(self.encoder, Bert):
+                states, *means = self.graphs.run(run, self.encoder, inputs, batch)
+            else:
+                states, *means = run(self.encoder, inputs, batch)
+            first = means[0] if means else first
         pooler = None if self.encoder is None else self.encoder.pool
         with torch.autocast(self.hardware.device, enabled=False):
             return pooling.pool(Encoded(batch, states.float(), first, pooler, self.query))
@@ -66,7 +95,7 @@ class TokenReader(Reader):
         self.lengths, self.cut = tokens.lengths, tokens.cut
 
     def read(self, indices: np.ndarray, rate: float = 0.0) -> Tensor:
-        batch = Batch(self.lengths[indices], self.hardware)
+        batch = self.network.batch(self.lengths[indices])
         return self.network.vectors(batch.flat(self.tokens.gather(indices)), batch, rate)
 
 
@@ -87,7 +116,7 @@ class StateReader(Reader):
             self.states += np.split(_map(shard / "states.npy"), ends[:-1])
 
     def read(self, indices: np.ndarray, rate: float = 0.0) -> Tensor:
-        batch = Batch(self.lengths[indices], self.hardware)
+        batch = self.network.batch(self.lengths[indices])
         states = batch.flat(np.concatenate([self.states[index] for index in indices]))
         first = self.hardware.tensor(self.first_means[indices])
         return self.network.vectors(states, batch, rate, self.depth, first)

@@ -13,6 +13,7 @@ from trainables.minbert.features.texts import Text, distinct, load_tasks
 
 REVISION = 1  # in every cache key; raise it with any change to what an entry would hold
 SHARD_CHARACTERS = 24_000  # about 5,000 tokens: seconds of bert-base on one core
+GPU_SHARD_CHARACTERS = 8 * SHARD_CHARACTERS  # a batch that fills a GPU
 POOLED = 0  # in place of a depth: the entry of pooled vectors, not of a layer's token states
 
 
@@ -41,6 +42,8 @@ class Encoding:
     def entry(self, texts: list[Text], depth: int) -> tuple[str, dict[str, Any]]:
         """The kind and the key of a shard in the cache."""
         key = {"revision": REVISION, **vars(self), "texts": texts, "depth": depth}
+        if self.device == "cuda":
+            key["fp32"] = "ieee"  # older entries were computed with TF32
         return "vectors" if depth == POOLED else "states", key
 
 
@@ -57,12 +60,12 @@ def characters(text: Text) -> int:
     return sum(map(len, text)) + 10
 
 
-def cut_shards(texts: list[Text]) -> Iterator[list[Text]]:
+def cut_shards(texts: list[Text], on_gpu: bool) -> Iterator[list[Text]]:
     """Consecutive chunks, so that a longer list of texts begins with the same shards."""
     start = size = 0
     for end, text in enumerate(texts, 1):
         size += characters(text)
-        if size >= SHARD_CHARACTERS or end == len(texts):
+        if size >= (GPU_SHARD_CHARACTERS if on_gpu else SHARD_CHARACTERS) or end == len(texts):
             yield texts[start:end]
             start, size = end, 0
 
@@ -83,20 +86,21 @@ def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
             yield distinct(split.texts, settings.pair_input == "joint").texts
 
 
-def jobs(configs: list[FetchedConfig]) -> list[ShardJob]:
+def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]:
     """One job per shard, which writes all that any config reads of it in a single pass."""
     found: dict[str, ShardJob] = {}
     for settings in map(parse, configs):
         if settings.contrastive:
             continue  # its encoder does not exist yet
         encoding = vars(Encoding.of(settings))
-        name = digest(encoding)
+        name, on_gpu = digest(encoding), has_gpus and settings.device in ("auto", "cuda")
         for stage in settings.stages:
             if (depth := cached_depth(settings, stage)) is None:
                 continue
             for split in cached_splits(settings, stage):
-                for texts in cut_shards(split):
+                for texts in cut_shards(split, on_gpu):
                     fresh = ShardJob(encoding=encoding, texts=texts, depths=[], size=len(texts))
                     job = found.setdefault(digest([name, texts]), fresh)
+                    job["gpu"] = 0.25 * on_gpu  # tokenizing and writing leave it mostly idle
                     job["depths"] = sorted({*job["depths"], depth})
     return list(found.values())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.minbert.model.batch import Batch
+from trainables.minbert.model.batch import Batch, FixedBatch
 from trainables.minbert.model.dropout import dropout
 from trainables.minbert.training.hardware import is_ampere
 
@@ -14,32 +14,35 @@ from trainables.minbert.training.hardware import is_ampere
 def attend(qkv: Tensor, batch: Batch, rate: float) -> Tensor:
     """[size, 3, heads, head size] -> [size, hidden]."""
     # The variable-length kernel has no dropout, and needs half precision, a head size that is a
-    # multiple of 8, and a recent card.
+    # multiple of 8, a recent card, and no filler.
     suits_kernel = not rate and qkv.dtype != torch.float32 and qkv.shape[-1] % 8 == 0
-    if qkv.is_cuda and suits_kernel and is_ampere():
+    if qkv.is_cuda and suits_kernel and is_ampere() and not isinstance(batch, FixedBatch):
         return _attend_flat(qkv, batch)
     outputs = []
     for block, mask in _rectangles(qkv, batch):
         query, key, value = block.permute(2, 0, 3, 1, 4)
         outputs.append(_attend(query, key, value, mask, rate).transpose(1, 2).flatten(0, 1))
-    return torch.cat(outputs).flatten(1).index_select(0, batch.blocks.token_slots)
+    joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return batch.take(joined.flatten(1), batch.blocks.token_slots, batch.blocks.slots)
 
 
 def attend_from_cls(queries: Tensor, kv: Tensor, batch: Batch, rate: float) -> Tensor:
     """[texts, heads, head size] and [size, 2, heads, head size] -> [texts, hidden]."""
     blocks = batch.blocks
-    grouped = queries.index_select(0, blocks.texts).split([len(mask) for mask in blocks.masks])
+    queries = batch.take(queries, blocks.texts, blocks.text_rows)
+    grouped = queries.split([len(mask) for mask in blocks.masks])
     outputs = []
     for query, (block, mask) in zip(grouped, _rectangles(kv, batch), strict=True):
         key, value = block.permute(2, 0, 3, 1, 4)
         outputs.append(_attend(query[:, :, None], key, value, mask, rate).flatten(1))
-    return torch.cat(outputs).index_select(0, blocks.text_rows)
+    return batch.take(torch.cat(outputs), blocks.text_rows, blocks.texts)
 
 
 def _rectangles(flat: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
     """[size, ...] -> several [texts, width, ...], each with its mask."""
     masks = batch.blocks.masks
-    pieces = flat.index_select(0, batch.blocks.slots).split([mask.numel() for mask in masks])
+    slots = batch.take(flat, batch.blocks.slots, batch.blocks.token_slots)
+    pieces = slots.split([mask.numel() for mask in masks]) if len(masks) > 1 else [slots]
     return [
         (piece.unflatten(0, mask.shape), mask) for piece, mask in zip(pieces, masks, strict=True)
     ]

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from trainables.minbert.training.hardware import Hardware
@@ -33,7 +35,9 @@ class Batch:
         self.tokens = int(self.offsets[-1])
         # oneDNN compiles a kernel for each new shape, which costs more than a few idle rows.
         compiles = hardware.device == "cpu" and hardware.precision != "fp32"
-        self.size = -(-self.tokens // 32) * 32 if compiles else self.tokens
+        self.size = _round_up(self.tokens, 32) if compiles else self.tokens
+        # On a GPU, more kernel launches cost more than padding, and scattered sums do not repeat.
+        self.is_padded = hardware.device != "cpu"
 
     def flat(self, values: np.ndarray) -> Tensor:
         """[tokens, ...] -> [size, ...] on the device."""
@@ -65,13 +69,26 @@ class Batch:
 
     @cached_property
     def blocks(self) -> Blocks:
-        if self.hardware.device == "cpu":
-            return self._blocks(_rounded_widths(self.lengths))
-        return self.one_block  # on a GPU, more kernel launches cost more than the padding
+        return self.one_block if self.is_padded else self._blocks(_rounded_widths(self.lengths))
 
     @cached_property
     def one_block(self) -> Blocks:
         return self._blocks(np.full(self.texts, self.lengths.max()))
+
+    def take(self, values: Tensor, indices: Tensor, inverse: Tensor) -> Tensor:
+        """`values[indices]`, for one of the two pairs of inverse indices in `blocks`."""
+        return values.index_select(0, indices)
+
+    def padded(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """[size, hidden] -> [texts, width, hidden], and [texts, width, 1], true at padding."""
+        block = self.one_block
+        (mask,) = block.masks
+        rows = self.take(values, block.slots, block.token_slots)
+        return rows.unflatten(0, mask.shape), ~mask[..., None]
+
+    def first_tokens(self, values: Tensor) -> Tensor:
+        """[size, hidden] -> [texts, hidden]."""
+        return values.index_select(0, self.bounds[:-1])
 
     def _blocks(self, widths: np.ndarray) -> Blocks:
         order = np.argsort(widths, kind="stable")
@@ -89,6 +106,60 @@ class Batch:
             self.flat(token_slots),
             tensor(rows),
         )
+
+
+class FixedBatch(Batch):
+    """A batch whose tensors take one of a few shapes, as a CUDA graph needs.
+
+    It has at least one row of filler and one slot of padding, and each is read from the other.
+    Both have a gradient of zero. So the gradient of a gather is the inverse gather, and needs no
+    scattered sum.
+    """
+
+    def __init__(self, lengths: np.ndarray, hardware: Hardware) -> None:
+        super().__init__(lengths, hardware)
+        self.is_padded = True
+        self.size = _round_up(self.tokens + 1, max(128, 2 ** self.tokens.bit_length() // 16))
+        longest = int(max(lengths.max(), lengths.min() + 1))
+        self.width = _round_up(longest, 32 if longest <= 128 else 64)
+        self.shape = self.texts, self.size, self.width
+
+    @cached_property
+    def one_block(self) -> Blocks:
+        mask = np.arange(self.width) < self.lengths[:, None]
+        slots = np.full(mask.size, self.size - 1)
+        slots[mask.ravel()] = np.arange(self.tokens)
+        token_slots = np.full(self.size, mask.argmin())
+        token_slots[: self.tokens] = np.flatnonzero(mask)
+        tensor = self.hardware.tensor
+        order = tensor(np.arange(self.texts))
+        return Blocks(tensor(slots), [tensor(mask)], order, tensor(token_slots), order)
+
+    def tensors(self) -> list[Tensor]:
+        """All that differs between two batches of one shape."""
+        block = self.one_block
+        return [self.positions, self.bounds, block.slots, block.token_slots, *block.masks]
+
+    def take(self, values: Tensor, indices: Tensor, inverse: Tensor) -> Tensor:
+        return _Gather.apply(values, indices, inverse)
+
+    def first_tokens(self, values: Tensor) -> Tensor:
+        return self.padded(values)[0][:, 0]
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, indices: Tensor, inverse: Tensor) -> Tensor:
+        context.inverse = inverse
+        return values.index_select(0, indices)
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, context.inverse), None, None
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
 
 
 def _rounded_widths(lengths: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ class Layer(nn.Module):
         """[size, hidden] -> [texts, hidden]. Other tokens give only their keys and values."""
         hidden = states.shape[1]
         weights, biases = (p.split([hidden, 2 * hidden]) for p in (self.qkv.weight, self.qkv.bias))
-        cls = states.index_select(0, batch.bounds[:-1])
+        cls = batch.first_tokens(states)
         queries = functional.linear(cls, weights[0], biases[0]).unflatten(1, (self.heads, -1))
         kv = functional.linear(states, weights[1], biases[1]).unflatten(1, (2, self.heads, -1))
         return self._mix(cls, attend_from_cls(queries, kv, batch, rate), rate)
@@ -89,6 +89,7 @@ class Layer(nn.Module):
 class Bert(nn.Module):
     def __init__(self, shape: Shape, has_pooler: bool) -> None:
         super().__init__()
+        self.shape = shape
         self.embeddings = Embeddings(shape)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.num_hidden_layers))
         self.pooler = nn.Linear(shape.hidden_size, shape.hidden_size) if has_pooler else None

@@ -22,11 +22,17 @@ class Encoded:
 
 def _sum(values: Tensor, batch: Batch) -> Tensor:
     """[tokens or more, ...] -> [texts, ...]."""
+    if batch.is_padded:
+        rows, padding = batch.padded(values)
+        return rows.masked_fill(padding, 0).sum(1)
     totals = values.new_zeros(batch.texts, *values.shape[1:])
     return totals.index_add(0, batch.owners, values[: batch.tokens])
 
 
 def _max(values: Tensor, batch: Batch) -> Tensor:
+    if batch.is_padded:
+        rows, padding = batch.padded(values)
+        return rows.masked_fill(padding, -math.inf).amax(1)
     values = values[: batch.tokens]
     lowest = values.new_full((batch.texts, values.shape[1]), -math.inf)
     return lowest.scatter_reduce(0, batch.owners[:, None].expand_as(values), values, "amax")
@@ -44,7 +50,7 @@ def mean_pool(encoded: Encoded) -> Tensor:
 def cls_pool(encoded: Encoded) -> Tensor:
     if len(encoded.last) == encoded.batch.texts:  # a text has at least two tokens
         return encoded.last
-    return encoded.last.index_select(0, encoded.batch.bounds[:-1])
+    return encoded.batch.first_tokens(encoded.last)
 
 
 def pooler_pool(encoded: Encoded) -> Tensor:
@@ -65,6 +71,10 @@ def attention_pool(encoded: Encoded) -> Tensor:
     """A softmax over tokens. The query starts at zero, which is the mean."""
     assert encoded.query is not None
     batch = encoded.batch
+    if batch.is_padded:
+        rows, padding = batch.padded(encoded.last)
+        scores = (rows @ encoded.query[:, None]).masked_fill(padding, -math.inf)
+        return (rows * scores.softmax(1)).sum(1)
     states = encoded.last[: batch.tokens]
     scores = states @ encoded.query[:, None]
     weights = (scores - _max(scores.detach(), batch)[batch.owners]).exp()
@@ -75,6 +85,7 @@ def attention_pool(encoded: Encoded) -> Tensor:
 class Pooling:
     pool: Callable[[Encoded], Tensor]  # -> [texts, hidden]
     cls_only: bool = False  # the last layer can skip every other token
+    uses_first: bool = False  # it needs `first_mean`
     learned: bool = False  # so its vectors cannot be cached, only the states below it
 
 
@@ -83,6 +94,6 @@ POOLINGS = {
     "pooler": Pooling(pooler_pool, cls_only=True),
     "cls": Pooling(cls_pool, cls_only=True),
     "max": Pooling(max_pool),
-    "first_last": Pooling(first_last_pool),
+    "first_last": Pooling(first_last_pool, uses_first=True),
     "attention": Pooling(attention_pool, learned=True),
 }

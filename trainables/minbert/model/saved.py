@@ -32,7 +32,7 @@ def save_model(folder: Path, model: TrialModel, losses: dict[str, str]) -> None:
         # Written by Python, so that a full disk is an OSError.
         (folder / f"{part}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
     stages = [{"name": stage.name, **dict(stage)} for stage in model.settings.stages]
-    settings = model.settings.general() | vars(model.hardware) | {"stages": stages}
+    settings = model.settings.general() | vars(model.encoder_hardware) | {"stages": stages}
     description = {
         "format_version": FORMAT_VERSION,
         "settings": {key: settings[key] for key in settings if key not in ("model", "tasks")},

@@ -17,6 +17,7 @@ from trainables.minbert.features.texts import Text, load_tasks
 from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
+from trainables.minbert.training.placement import place
 from trainables.minbert.training.timing import Stopwatch, count_tokens
 from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
@@ -29,9 +30,9 @@ def plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
     models = [parse(config) for config in configs]
     stopwatch = Stopwatch(Cache(trial.folder / "timing"))
     with advice_on_memory():
-        hardware = [claim(model.device, model.precision, trial) for model in models]
+        hardware = [place(model, trial) for model in models]
         seconds = list(map(stopwatch.trial_seconds, models, hardware))
-        jobs = shards.jobs(configs)
+        jobs = shards.jobs(configs, any(each.device == "cuda" for each in hardware))
         costs = [_job_cost(job, stopwatch, trial) for job in jobs]
     sizes = [_saved_bytes(*pair, trial.shared) for pair in zip(models, hardware, strict=True)]
     return {
@@ -83,7 +84,7 @@ def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[
     modules: list[nn.Module] = [
         TrialModel(settings, load_tasks(settings), hardware, cache, 0).heads
     ]
-    if settings.contrastive or settings.finetune:
+    if settings.trains_encoder:
         modules += [pretrained_encoder(settings.model, settings.encoder, hardware.device)]
     weights = sum(parameter.nbytes for module in modules for parameter in module.parameters())
     # Beside the weights lie the optimizer's two moments, and maybe an earlier, better epoch.

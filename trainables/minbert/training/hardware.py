@@ -5,19 +5,26 @@ import functools
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 
 from trainables.cache import Cache
 from trainables.errors import InputError
 from trainables.trial import Trial
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
 BF16_GAIN = 1.5  # how much faster bf16 must measure; casts eat a smaller gain
+MAX_PINNED_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -27,13 +34,16 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         """Weights are cast once per outermost context, so wrap whole passes in it."""
-        is_reduced = self.precision != "fp32"
+        is_reduced = DTYPES[self.precision] != torch.float32
         return torch.autocast(
             self.device, DTYPES[self.precision] if is_reduced else None, is_reduced
         )
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        tensor = torch.from_numpy(array)
+        if self.device == "cuda" and array.nbytes <= MAX_PINNED_BYTES:
+            tensor = tensor.pin_memory()  # or the copy may wait for all that the GPU has queued
+        return tensor.to(self.device, non_blocking=True)
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed visits every back end, which costs more than a step on cached features.
@@ -41,35 +51,64 @@ class Hardware:
         if self.device != "cpu":
             getattr(torch, self.device).manual_seed(seed)
 
+    def undoing_draws(self) -> AbstractContextManager[None]:
+        """Afterwards, the random generators are as they were before."""
+        return torch.random.fork_rng([torch.cuda.current_device()] if self.device == "cuda" else [])
 
-def claim(device: str, precision: str, trial: Trial) -> Hardware:
+    def describe(self) -> str:
+        return f"cuda ({torch.cuda.get_device_name()})" if self.device == "cuda" else self.device
+
+
+def claim(device: str, precision: str, trial: Trial, deterministic: bool = False) -> Hardware:
     """Set this process up for a trial, and note what it runs on."""
     torch.set_num_threads(trial.cpus)
     _keep_freed_memory()
-    hardware = choose(device, precision)
+    # A trial that holds a GPU must not train on the CPU without a word.
+    hardware = choose("cuda" if trial.gpus and device == "auto" else device, precision)
     if hardware.device == "cuda":
-        torch.backends.cuda.matmul.fp32_precision = "tf32"
-    name = (
-        f"cuda ({torch.cuda.get_device_name()})" if hardware.device == "cuda" else hardware.device
-    )
-    trial.notes.update(device=name, precision=hardware.precision)
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+        # The same switch as torch.use_deterministic_algorithms, which takes seconds to import.
+        torch.set_deterministic_debug_mode("error" if deterministic else "default")
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    trial.notes.update(device=hardware.describe(), precision=hardware.precision)
     return hardware
+
+
+@functools.cache
+def cuda_fault() -> str:
+    """Why torch cannot compute on this machine's GPU, and what to install. Empty if it can."""
+    build = f"torch {torch.__version__}"
+    if not (torch.version.cuda or torch.version.hip):
+        return f"{build} is built without CUDA, so it cannot use a GPU. Install a CUDA build."
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        if "out of memory" in cause:
+            raise
+        return (
+            f"{build} cannot use a GPU here: {cause}. If there is one, install torch's cu126 build "
+            "for an older driver or a card before the T4, or its cu130 build past the H200."
+        )
+    return ""
 
 
 def choose(device: str, precision: str) -> Hardware:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     if device == "auto":
         device = next(name for name, is_there in available.items() if is_there)
-    if not available[device]:
+    if device == "mps" and not available[device]:
         raise InputError(
-            f"device: {device} was asked for, but torch {torch.__version__} sees no such device "
-            "here. Use device: auto, or install a torch that is built for your GPU.",
-            "device",
+            f"torch {torch.__version__} sees no Apple GPU. Use device: auto.", "device"
         )
+    if device == "cuda" and (fault := cuda_fault()):
+        raise InputError(f"{fault} To use the CPU instead, set device: cpu.", "device")
     if precision == "auto":
         precision = _fastest_precision(device)
     if (device, precision) == ("cuda", "bf16") and not is_ampere():
         raise InputError("This GPU has no bf16. Use precision: fp16 or auto.", "precision")
+    if precision == "tf32" and not (device == "cuda" and is_ampere()):
+        raise InputError("tf32 needs an Ampere GPU or a later one. Use fp32 or auto.", "precision")
     return Hardware(device, precision)
 
 

@@ -14,8 +14,9 @@ from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.saved import save_model
 from trainables.minbert.training.checkpoints import Checkpoints, read_state
 from trainables.minbert.training.evaluation import Evaluation, Predictions, decide
-from trainables.minbert.training.hardware import advice_on_memory, claim
+from trainables.minbert.training.hardware import advice_on_memory
 from trainables.minbert.training.loop import Loop, Update
+from trainables.minbert.training.placement import place
 from trainables.minbert.training.shared_stages import share_stage
 from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
@@ -26,8 +27,8 @@ BEST = "report"  # the key of the best epoch's update in stored checkpoints
 def run_trial(config: FetchedConfig, seed: int, trial: Trial) -> Iterator[Update]:
     settings = parse(config)
     _check_request(settings, trial)
-    hardware = claim(settings.device, settings.precision, trial)
     with advice_on_memory():
+        hardware = place(settings, trial)
         model = TrialModel(settings, load_tasks(settings), hardware, trial.shared, seed)
         yield from Training(model, seed, trial).run()
 
@@ -77,6 +78,8 @@ class Training:
             is_done = loop.is_last and loop.step == loop.timeline.total
             if self.checkpoints.is_due() and not is_done:
                 self.checkpoints.save(self._state(loop))
+            if graphs := self.model.graphs:
+                self.trial.notes["graphs"] = f"off ({graphs.failure})" if graphs.failure else "on"
             yield update
 
     def _is_best(self, update: Update) -> bool:

@@ -32,6 +32,7 @@ from trainables.minbert.features.texts import (
 )
 from trainables.minbert.features.tokens import tokenize
 from trainables.minbert.model.encoders import pretrained_encoder
+from trainables.minbert.model.graphs import CAPTURE_AT
 from trainables.minbert.training.hardware import Hardware
 from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.randomness import stream_seed
@@ -175,7 +176,8 @@ def _row_seconds(loop: Loop, task: Task, is_cached: bool) -> float:
 
 
 def _time(work: Callable[[], object], hardware: Hardware) -> float:
-    work()  # the first run allocates memory and compiles kernels
+    for _ in range(CAPTURE_AT if hardware.device == "cuda" else 1):
+        work()  # the first runs allocate memory, compile kernels and capture graphs
     times: list[float] = []
     while sum(times) < TIMED_SECONDS:
         start = _now(hardware)

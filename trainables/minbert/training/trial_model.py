@@ -1,5 +1,6 @@
 """A trial's model: heads, and an encoder that is loaded only if something has to run it."""
 
+import copy
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -21,11 +22,14 @@ from trainables.minbert.features.readers import (
 from trainables.minbert.features.shards import POOLED, Encoding, cached_depth, cut_shards
 from trainables.minbert.features.texts import Columns, Text, distinct
 from trainables.minbert.features.tokens import tokenize
-from trainables.minbert.model.encoders import Encoder, own_encoder, pretrained_encoder
+from trainables.minbert.model.bert import Bert
+from trainables.minbert.model.encoders import Encoder, pretrained_encoder
+from trainables.minbert.model.graphs import Graphs, worker_graphs
 from trainables.minbert.model.heads import Head, Heads, Target
 from trainables.minbert.training.hardware import Hardware
 
 Weights = dict[str, dict[str, Tensor]]  # "heads" and, once a stage has changed it, "encoder"
+GRAPH_DEVICES = ("cuda",)
 PREDICTED_ROWS = 4096  # at a time, since a pair's features are several vectors wide
 
 
@@ -50,7 +54,14 @@ class TrialModel:
     def __init__(
         self, settings: Settings, tasks: list[Task], hardware: Hardware, cache: Cache, seed: int
     ) -> None:
-        self.settings, self.tasks, self.hardware, self.cache = settings, tasks, hardware, cache
+        self.settings, self.tasks, self.cache = settings, tasks, cache
+        self.encoder_hardware = hardware
+        if hardware.device == "cuda" and not settings.trains_encoder:
+            hardware = Hardware("cpu", "fp32")  # a head's step is no faster on a GPU
+        self.hardware = hardware
+        # Also with graphs: false, so that the setting changes no result.
+        self.fixed_shapes = hardware.device in GRAPH_DEVICES and settings.encoder == "minbert"
+        self.graphs: Graphs | None = None
         self.hidden = pretrained.hidden_size(settings.model)
         targets = [Target(*(getattr(task, f.name) for f in fields(Target))) for task in tasks]
         features = () if settings.pair_input == "joint" else settings.features
@@ -62,14 +73,15 @@ class TrialModel:
         """For reading only."""
         if self.changed_encoder is not None:
             return self.changed_encoder
-        return pretrained_encoder(self.settings.model, self.settings.encoder, self.hardware.device)
+        settings = self.settings
+        return pretrained_encoder(settings.model, settings.encoder, self.encoder_hardware.device)
 
     def trainable_encoder(self) -> Encoder:
         if self.changed_encoder is None:
-            settings = self.settings
-            self.changed_encoder = own_encoder(
-                settings.model, settings.encoder, self.hardware.device
-            )
+            self.changed_encoder = encoder = copy.deepcopy(self.encoder())
+            has_graphs = self.fixed_shapes and self.hardware.device in GRAPH_DEVICES
+            if has_graphs and self.settings.graphs and isinstance(encoder, Bert):
+                self.graphs = worker_graphs(encoder.shape, not encoder.pooler, self.hardware.device)
         return self.changed_encoder
 
     def rows(self, columns: Columns, stage: Stage, separate: bool = False) -> IndexedRows:
@@ -80,14 +92,19 @@ class TrialModel:
     def _reader(self, texts: list[Text], stage: Stage) -> Reader:
         settings, hardware = self.settings, self.hardware
         encoder = None if stage.name == "frozen" else self.trainable_encoder()
-        network = Network(hardware, settings.pooling, self.heads.query, encoder)
+        shapes = self.fixed_shapes and encoder is not None
+        network = Network(
+            hardware, settings.pooling, self.heads.query, encoder, shapes, self.graphs
+        )
         depth = cached_depth(settings, stage)
         if depth is None:
             return TokenReader(tokenize(settings.model, texts, settings.max_length), network)
-        encoding = replace(Encoding.of(settings), **vars(hardware), trained=self.trained)
+        encoding = replace(
+            Encoding.of(settings), **vars(self.encoder_hardware), trained=self.trained
+        )
         shards = [
             shard_folders(encoding, shard, [depth], self.encoder, self.cache)[0]
-            for shard in cut_shards(texts)
+            for shard in cut_shards(texts, encoding.device == "cuda")
         ]
         if depth == POOLED:
             return VectorReader(shards, settings.pooling, hardware)

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import torch
+
+from trainables.keys import merge
+from trainables.minbert.config.settings import POOLINGS, SIMILARITY_LOSSES
+from trainables.minbert.diagnosis import checks
+from trainables.minbert.diagnosis.random_inputs import RandomInputs
+from trainables.minbert.model import graphs
+from trainables.minbert.model.batch import FixedBatch
+from trainables.minbert.training.loop import Loop
+
+STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
+PAIR, BOTH = [RandomInputs.PAIR], [RandomInputs.SINGLE, RandomInputs.PAIR]
+CONTRASTIVE = STEPS | {"projection_dropout": 0}
+LABELLED = {"positives": "labelled", "batch_size": 2}
+CASES = {
+    **{name: {"pooling": name, "finetune": STEPS} for name in POOLINGS},
+    **{
+        f"{name}, frozen layer": {"pooling": name, "finetune": STEPS | {"frozen_layers": 1}}
+        for name in POOLINGS
+    },
+    **{f"{name}, contrastive": {"pooling": name, "contrastive": CONTRASTIVE} for name in POOLINGS},
+    **{x: {"tasks": PAIR, "similarity_loss": x, "finetune": STEPS} for x in SIMILARITY_LOSSES},
+    "labelled": {"tasks": PAIR, "contrastive": CONTRASTIVE | LABELLED},
+    "joint": {"tasks": PAIR, "pair_input": "joint", "finetune": STEPS},
+    "all cut to one length": {"max_length": 8, "finetune": STEPS},
+    "accumulation": {"tasks": BOTH, "finetune": STEPS | {"accumulation": 3}},
+    "two passes": {"finetune": STEPS | {"contrastive_weight": 0.5}},
+    "two passes, accumulated": {"finetune": STEPS | {"contrastive_weight": 0.5, "accumulation": 2}},
+}
+SHORT = {"max_train_rows": 18, "finetune": STEPS | {"epochs": 2}}
+
+
+def weights_after(model, steps=None):
+    loop = Loop(model, model.settings.stages[0], 0)
+    for draws in list(loop.draws())[:steps]:
+        loop.take_step(draws)
+    return [parameter.detach().clone() for parameter in loop.optimizer.parameters]
+
+
+def assert_equal(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fixed_shapes_give_the_plain_loss_and_gradients(inputs, case):
+    results = []
+    for is_fixed in (True, False):
+        model = inputs.model(CASES[case] | checks.NO_DROPOUT | {"graphs": False})
+        model.fixed_shapes = is_fixed
+        model.heads.query.data.copy_(torch.linspace(-0.3, 0.3, model.hidden))
+        results.append(checks.loss_and_gradients(model))
+    torch.testing.assert_close(*results, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_replayed_steps_equal_ordinary_ones_with_dropout(inputs, case, monkeypatch):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    on, off = (inputs.model(CASES[case] | {"graphs": flag}) for flag in (True, False))
+    assert_equal(weights_after(on, 4), weights_after(off, 4))
+    assert not on.graphs.failure
+    assert on.graphs.replays > len(on.graphs.captures) > 0
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_replays_are_exact_in_half_precision(inputs, device, precision):
+    if device == "cuda" and precision == "bf16" and torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("this GPU has no bf16")
+    on, off = (inputs.model(SHORT | {"precision": precision, "graphs": x}) for x in (True, False))
+    assert_equal(weights_after(on), weights_after(off))
+    assert on.graphs.replays > 0
+
+
+def test_later_trials_reuse_the_graphs_and_leave_earlier_models_alone(inputs):
+    faster = merge(SHORT, {"finetune.lr": 1e-2})
+    first, second = inputs.model(SHORT), inputs.model(faster)
+    trained = weights_after(first)
+    known = dict(first.graphs.captures)
+    expected = weights_after(inputs.model(faster | {"graphs": False}))
+    assert_equal(weights_after(second), expected)
+    assert known and known.items() <= second.graphs.captures.items()
+    assert_equal([*first.heads.parameters(), *first.encoder().parameters()], trained)
+    other = SHORT | {"encoder_dropout": 0.3}
+    assert_equal(*(weights_after(inputs.model(other | {"graphs": x})) for x in (True, False)))
+
+
+@pytest.mark.parametrize("fault", ["reads back", "replays nothing", "third capture"])
+def test_a_failed_capture_ends_as_with_graphs_turned_off(inputs, monkeypatch, caplog, fault):
+    record, calls = graphs.Recorder.record, []
+
+    def broken(recorder, work):
+        calls.append(work)
+        if fault == "replays nothing":
+            return record(recorder, work)[0], lambda: None
+        if fault == "reads back" or len(calls) > 4:
+            return record(recorder, lambda: work()[0].sum().item())
+        return record(recorder, work)
+
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    monkeypatch.setattr(graphs.Recorder, "record", broken)
+    settings = SHORT | {"tasks": BOTH, "finetune.accumulation": 2}
+    on, off = inputs.trial(), inputs.trial()
+    if fault == "replays nothing":  # a tape, unlike a graph, has run once while it was recorded
+        monkeypatch.setattr(graphs.torch, "_foreach_copy_", lambda *_: None)
+    updates = list(inputs.train(settings, on))
+    assert on.notes["graphs"].startswith("off (")
+    assert "Going on without CUDA graphs" in caplog.text
+    assert updates == list(inputs.train(settings | {"graphs": False}, off))
+    assert on.predictions == off.predictions
+
+
+def test_a_diverged_trial_does_not_turn_the_workers_graphs_off(inputs):
+    model = inputs.model(merge(SHORT, {"finetune.lr": 1e30, "finetune.warmup": 0}))
+    assert not weights_after(model)[-3].isfinite().all()
+    assert not model.graphs.failure
+
+
+def test_the_number_of_graphs_is_bounded(inputs, monkeypatch):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 1)
+    on, off = (inputs.model(SHORT | {"tasks": BOTH, "graphs": x}) for x in (True, False))
+    assert_equal(weights_after(on), weights_after(off))
+    assert len(on.graphs.captures) == 1
+
+
+@pytest.mark.parametrize("name", checks.CHECKS)
+@pytest.mark.slow
+def test_the_doctors_checks_pass(inputs, name):
+    finding = checks.CHECKS[name][0](inputs)
+    assert finding.passed, finding.detail
+
+
+def test_any_batch_has_filler_and_padding_to_spare(inputs):
+    hardware, random = inputs.model(SHORT).hardware, np.random.default_rng(0)
+    for lengths in [np.full(4, 32), np.full(2, 512), *random.integers(2, 513, (30, 8))]:
+        batch = FixedBatch(lengths, hardware)
+        block, numbers = batch.one_block, hardware.tensor(np.arange(batch.size))
+        assert_equal(block.slots[block.token_slots][: batch.tokens], numbers[: batch.tokens])
+        assert (block.slots[~block.masks[0].flatten()] >= batch.tokens).all()
+        assert not block.masks[0].flatten()[block.token_slots[batch.tokens :]].any()

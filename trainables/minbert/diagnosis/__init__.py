@@ -1,0 +1,1 @@
+"""Checks of a machine, on inputs that need no download."""
