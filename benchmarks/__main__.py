@@ -7,16 +7,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench import Bench
-from benchmarks.rows import ROWS
 from orchestrator.environment import set_defaults
 from trainables.errors import InputError
 
 
 def parse_arguments() -> argparse.Namespace:
+    from benchmarks.rows import ROWS
+
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all)")
+    add(
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"any of {', '.join(ROWS)} (default: all), or gpu alone",
+    )
     add("--data-dir", type=Path, default=os.environ.get("ORCHESTRATE_DATA_DIR") or None)
     add("--model", default="google-bert/bert-base-uncased")
     add("--small-model", default="sentence-transformers/all-MiniLM-L6-v2", help="where noted")
@@ -29,8 +34,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments = parse_arguments()
     set_defaults()
+    if sys.argv[1:2] == ["gpu"]:  # it imports nothing that needs Ray
+        from benchmarks import gpu
+
+        return gpu.main(sys.argv[2:])
+    arguments = parse_arguments()
+    from benchmarks.bench import Bench
+    from benchmarks.rows import ROWS
     from orchestrator.cluster.connection import usable_cores
     from trainables.minbert.training.hardware import choose
 
@@ -49,6 +60,7 @@ def main() -> None:
             print(f"\n{name}: {(ROWS[name].__doc__ or '').splitlines()[0]}", flush=True)
             for label, figure in ROWS[name](dataclasses.replace(bench, folder=bench.folder / name)):
                 print(f"  {label:<44}{figure}", flush=True)
+    return None
 
 
 if __name__ == "__main__":

@@ -119,7 +119,8 @@ class FixedBatch(Batch):
     def __init__(self, lengths: np.ndarray, hardware: Hardware) -> None:
         super().__init__(lengths, hardware)
         self.is_padded = True
-        self.size = _round_up(self.tokens + 1, max(128, 2 ** self.tokens.bit_length() // 16))
+        step = max(64 if self.tokens < 512 else 128, 2 ** self.tokens.bit_length() // 16)
+        self.size = _round_up(self.tokens + 1, step)
         longest = int(max(lengths.max(), lengths.min() + 1))
         self.width = _round_up(longest, 32 if longest <= 128 else 64)
         self.shape = self.texts, self.size, self.width
