@@ -20,7 +20,7 @@ import torch
 
 from trainables.minbert.diagnosis.checks import describe
 from trainables.minbert.diagnosis.random_inputs import SMALL, RandomInputs
-from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.features.tokens import load_tokenizer, tokenize
 from trainables.minbert.model import graphs
 from trainables.minbert.model.bert import Shape
 from trainables.minbert.training.hardware import DTYPES, Hardware
@@ -71,7 +71,10 @@ def our_step(model: TrialModel, steps: int) -> float:
 def their_step(model: TrialModel, batches: list[list[int]], compiled: bool) -> float:
     """A bare loop with a fused optimizer. Compiled, it pads every batch to one width."""
     from transformers import AutoModelForSequenceClassification
+    from transformers.utils import logging
 
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     hardware, train = model.hardware, model.tasks[0].train
     tokens = tokenize(model.settings.model, [(text,) for text in train.texts[0]], 512)
     peer = AutoModelForSequenceClassification.from_pretrained(
@@ -133,6 +136,7 @@ def run(inputs: RandomInputs, steps: int, trials: int, compiles: bool) -> None:
         times[label] = measure()
         show(label, f"{times[label]:.2f} ms")
 
+    load_tokenizer(inputs.fetch(FINETUNE)["model"])  # no side pays for the imports
     # First, while this process is as a new worker: the captures count, and so does their memory.
     print(f"\nA sweep of {trials} fine-tuning trials:")
     rate = trials_an_hour(inputs, OURS, trials)
