@@ -1,6 +1,7 @@
 # How well can one bert-base model do on SST, Quora and STS together? Our strongest recipe.
 # Cost: 3 trials. With --set base.max_train_rows=15000, each takes about an hour on one CPU core
-# that has bf16; on all rows, an estimated 10 minutes on one GPU.
+# that has bf16.
+# All rows: 26,000 steps, 20 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased
   tasks: [sst, quora, sts]

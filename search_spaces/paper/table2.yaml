@@ -1,5 +1,6 @@
 # Table 2 of the BEAKER paper: do a cosine loss and a warmup schedule improve multitask BERT?
-# Cost: 12 trials on all rows; an estimated 4 hours on one GPU.
+# Cost: 12 trials on all rows.
+# At most 299,000 steps: 3.5 hours at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # From the paper: the pooler's output, each row's epochs and rates, cross-entropy on STS while
 #   frozen, and choosing and reporting on dev.

@@ -1,5 +1,6 @@
 # Do the conclusions of the BEAKER paper's Table 2 hold once each arm has its own learning rate?
-# Cost: 33 trials; an estimated 4 hours on one GPU.
+# Cost: 33 trials.
+# At most 87,000 steps: 65 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # Assumed: as in table2.yaml.
 # Departures: every arm has one frozen epoch at 1e-3 and one epoch of fine-tuning, so that each

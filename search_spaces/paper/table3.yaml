@@ -1,6 +1,7 @@
 # Table 3 of the BEAKER paper: on one sentiment task, how much better is fine-tuning than a head
 # on frozen BERT?
 # Cost: 12 trials, 6 of them fine-tuning; the paper took about 15 minutes per data set on a T4.
+# At most 38,000 steps: 30 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # From the paper: the pooler's output, 10 epochs, the two rates, and choosing and reporting on dev.
 # Assumed: batches of 8 and dropout 0.3 (which it states for its contrastive runs), a constant

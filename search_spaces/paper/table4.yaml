@@ -1,5 +1,6 @@
 # Table 4 of the BEAKER paper: which NT-Xent temperature is best?
-# Cost: 12 trials of a contrastive stage and fine-tuning on SST; an estimated 2 hours on one GPU.
+# Cost: 12 trials of a contrastive stage and fine-tuning on SST.
+# At most 77,000 steps: 60 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # From the paper: the four temperatures, batches of 8, a rate of 1e-5, 3 epochs, the pooler's
 #   output through Linear, ReLU and dropout 0.3, and choosing and reporting on dev.

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 def place(settings: Settings, trial: Trial) -> Hardware:
     """A trial that trains only heads needs no GPU of its own to read what a GPU has encoded."""
     gpu, _, fastest = trial.prepared.get(GPU_NOTE, "").rpartition(", ")
-    if trial.gpus or settings.trains_encoder or settings.device == "cpu" or not gpu:
+    if trial.gpus or settings.trains_encoder or settings.device in ("cpu", "mps") or not gpu:
         is_ours = settings.encoder == "minbert"  # other architectures may lack such kernels
         return claim(settings.device, settings.precision, trial, is_ours and settings.deterministic)
     hardware = Hardware("cuda", fastest if settings.precision == "auto" else settings.precision)
