@@ -37,5 +37,9 @@ def for_trials() -> dict[str, str]:
     kept = {
         k: v for k, v in os.environ.items() if not (k.startswith(ours) and DEFAULTS.get(k) == v)
     }
+    # An idle OpenMP thread spins 300,000 times by default. On busy cores, that keeps the thread
+    # that it waits for from running.
+    if "OMP_WAIT_POLICY" not in kept:
+        kept.setdefault("GOMP_SPINCOUNT", "1000")
     # Sets have the same order on every worker, output is not held back, and a crash shows a stack.
     return {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | kept

@@ -83,7 +83,7 @@ class Sweep:
         """A trial's share of a GPU, and its memory. One shape of worker serves all arms."""
         ask = self.loaded.trainable.ask
         probes = [probe for space in self.spaces.values() for probe in space.probes]
-        gpu = max(ask("gpu_share", probe, default=1.0) for probe in probes)
+        gpu = max(ask("gpu_share", probe, default=1.0) for probe in self.all_probes())
         return gpu, max(ask("memory", probe, default=DEFAULT_MEMORY) for probe in probes)
 
     def with_ids(self, ids: Mapping[str, str]) -> "Sweep":

@@ -133,7 +133,6 @@ def test_filler_is_a_small_share_of_the_tokens_in_a_few_shapes(lab, request, tas
         for ((_, rows),) in draw_steps(steps, "proportional", 3, 32, 1, 0)
     ]
     filler = 1 - sum(batch.tokens for batch in batches) / sum(batch.size for batch in batches)
-    print(task, f"{filler:.3f}", len({batch.shape for batch in batches}))
     assert filler <= 0.15
     assert len({batch.shape for batch in batches}) <= graphs.MAX_GRAPHS
 
