@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-6
+FEW_TENSORS = 4  # as in a step of one head, where a call to torch's AdamW outweighs its work
 
 
 def adamw_update(
@@ -62,6 +63,9 @@ class AdamW:
                 self.moments[index] = torch.zeros_like(weight), torch.zeros_like(weight)
             self.steps[index] += 1
             decay = self.weight_decay if weight.dim() > 1 else 0.0
+            if decay and overflow is None and len(grads) <= FEW_TENSORS:
+                weight.mul_(1 - lr * decay)  # so that one call serves the weight and the bias
+                decay = 0.0
             groups[self.steps[index], decay].append((weight, grad, *self.moments[index]))
             weight.grad = None
         update = self._update_fused if self.fused else self._update_plain
