@@ -1,18 +1,23 @@
 """Which model of a sweep to export. Every choice here is made on val."""
 
 import logging
+import shlex
+import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import weights_folder
 from orchestrator.ledger.reading import read_results
-from orchestrator.ledger.records import Layout, TrialRecord
-from orchestrator.reports.cells import on_same_rows, ranked_on_val, read_columns
+from orchestrator.ledger.records import Layout, Study, TrialRecord
+from orchestrator.planning.resolution import SAMPLE_NOTICE
+from orchestrator.reports.cells import SIGNS, on_same_rows, ranked_on_val, read_columns
 from orchestrator.reports.results import ArmResult, Results
-from orchestrator.search.study_state import study_states, trials_done
+from orchestrator.search.study_state import StudyState, study_states, trials_done
+from trainables.contract import Mode
 from trainables.errors import InputError, suggest
-from trainables.exported.origin import trained_model
+from trainables.exported.origin import refitted_model, trained_model
 from trainables.exported.writing import export_models, refuse_to_overwrite
 from trainables.folders import is_whole
 
@@ -27,6 +32,9 @@ def export_sweep(
     arm: str | None = None,
     base_model: Path | None = None,
     group: str | None = None,
+    *,
+    refit: bool = False,
+    data_dir: Path | None = None,
 ) -> list[TrialRecord]:
     """Returns the exported replicates: one, or one per task with `multitask: false`."""
     refuse_to_overwrite(to)
@@ -37,23 +45,49 @@ def export_sweep(
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())
     notices = layout.notices + [UNFINISHED] * bool(done < planned or layout.open_arms())
-    trials, models = [], {}
-    for study in next(each.studies for each in layout.arms if each.label == arm):
-        trial = by_id[study.id].to_export()
-        assert trial  # the arm was chosen for having one
-        earlier = (each["identities"] for each in accepted if trial.id <= each["after_trial"])
-        inputs = next(earlier, identities)[study.id]["files"]
-        card = _card(layout, arm, trial)
-        card |= {"settings": study.settings | trial.params, "notices": notices}
-        models[study.part or "."] = trained_model(_weights(folder, trial), card, inputs, base_model)
-        trials.append(trial)
-    export_models(models, to)
+    studies = next(each.studies for each in layout.arms if each.label == arm)
+    chosen = _best_of_folds([by_id[study.id] for study in studies], layout.objective.mode)
+    trials, models = [trial for _, trial in chosen.values()], {}
+    with tempfile.TemporaryDirectory(prefix="beaker-refit-") as scratch:
+        for name, (study, trial) in chosen.items():
+            earlier = (each["identities"] for each in accepted if trial.id <= each["after_trial"])
+            inputs = next(earlier, identities)[study.id]["files"]
+            card = _card(layout, arm, trial)
+            card |= {"settings": study.settings | trial.params, "notices": notices}
+            models[name] = trained_model(_weights(folder, trial), card, inputs, base_model)
+            if refit:
+                epochs, own = round(trial.metrics["epoch"]), Path(scratch, str(trial.id))
+                logger.info("Training the settings of trial %d again, on more rows.", trial.id)
+                source = data_dir or _data_dir(layout), SAMPLE_NOTICE in layout.notices
+                models[name] = refitted_model(models[name], inputs, epochs, own, *source)
+            elif "fold" in study.settings:
+                logger.warning("This is the model of one fold. --refit trains one on all rows.")
+        export_models(models, to)
     for notice in notices:
         logger.warning(notice)
     key = f"val/{layout.objective.metric}"
     for trial in trials:
         logger.info('Arm "%s", trial %d: %s %.4f.', arm, trial.id, key, trial.objective)
     return trials
+
+
+def _best_of_folds(states: list[StudyState], mode: Mode) -> dict[str, tuple[Study, TrialRecord]]:
+    """By the export's folder: a task's own, or "." for the one model of all tasks."""
+    found = [(state.study, trial) for state in states if (trial := state.to_export())]
+    found.sort(key=lambda pair: -SIGNS[mode] * (pair[1].objective or 0))
+    names = dict.fromkeys(_folder_name(state.study) for state in states)
+    return {name: next(p for p in found if _folder_name(p[0]) == name) for name in names}
+
+
+def _folder_name(study: Study) -> str:
+    return (study.part.rpartition("/")[0] if "fold" in study.settings else study.part) or "."
+
+
+def _data_dir(layout: Layout) -> Path | None:
+    """The one that the sweep was given, if it is still there."""
+    words = pairwise(shlex.split(layout.command))
+    given = (Path(value).expanduser() for flag, value in words if flag == "--data-dir")
+    return next((path for path in given if path.is_dir()), None)
 
 
 def _choose_group(results: Results, group: str | None) -> Results:

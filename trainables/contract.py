@@ -34,7 +34,7 @@ class SavedExamples(TypedDict):
 
     scorer: str
     size: int
-    labels: list[float] | None
+    labels: list[float] | list[list[int]] | None
     texts: list[list[str]]
     classes: list[str]
     groups: list[int] | None
@@ -42,7 +42,7 @@ class SavedExamples(TypedDict):
 
 class SavedPredictions(TypedDict):
     examples: SavedExamples
-    values: list[float]
+    values: list[float] | list[list[int]]
     facts: dict[str, Any]
 
 
@@ -80,6 +80,9 @@ class TrainableModule(Protocol[JobT]):
 
     def train_metrics(self, config: CheckedConfig) -> Sequence[str]:
         """The names of its scores, so that a wrong objective is refused at once."""
+
+    def train_modes(self, config: CheckedConfig) -> Mapping[str, Mode]:
+        """The directions of its scores, so that a spec which says otherwise is refused."""
 
     def train_paths(self) -> Sequence[str]:
         """The names of the settings that hold paths."""

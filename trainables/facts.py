@@ -12,7 +12,10 @@ class Facts(TypedDict, total=False):
     cut_texts: Annotated[int, "Texts cut"]
     max_length: Annotated[int, "Token limit"]
     shared_texts: Annotated[int, "Scored rows with a text from train or val"]
-    trivial: float  # the answer of a predictor that ignores its input: train's commonest class
+    trivial: float | list[float]  # the best answer that ignores the input, by the training rows
+    span: float  # the range of the labels, as a share of which an error counts in `overall`
+    fold: int  # under cross-validation: these are the rows of this fold, from 1 ...
+    folds: int  # ... among so many, each scored by another part of the arm
     untrained: bool  # the part of the model that gives these predictions was never trained
     no_heldout: bool  # the scored rows also chose the model
 

@@ -1,7 +1,8 @@
 """The optional third parameter of a trainable."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,10 @@ class Trial:
     def save_predictions(
         self,
         metric: str,
-        predictions: Iterable[float],
+        predictions: Iterable[Any],
         *,
         scorer: str = "mean",
-        labels: Iterable[float] | None = None,
+        labels: Iterable[Any] | None = None,
         texts: Sequence[Sequence[str]] = (),
         classes: Sequence[str] = (),
         groups: Iterable[int] | None = None,
@@ -49,7 +50,8 @@ class Trial:
     ) -> None:
         """Keep the per-example results behind the reported score `metric`.
 
-        Classes are given as indices into `classes`. `texts` holds one or two columns. Examples
+        Classes are given as indices into `classes` or, for a multilabel scorer, as a 0 or 1 for
+        each of them. `texts` holds one or two columns. Examples
         with the same number in `groups` are not independent of each other. The scorer "mean"
         averages the predictions themselves. `trainables.facts.Facts` lists the keys of `facts`.
         """
@@ -59,11 +61,14 @@ class Trial:
             raise ValueError(f"scorer must be one of {', '.join(SCORERS)}, not {scorer!r}")
         if labels is None and scorer != "mean":
             raise ValueError(f"the scorer {scorer} needs labels")
-        values = [float(value) for value in predictions]
+        read: Callable[[Any], Any] = float
+        if SCORERS[scorer].of_sets:
+            read = partial(_flags, count=len(classes))
+        values = [read(value) for value in predictions]
         examples: SavedExamples = {
             "scorer": scorer,
             "size": len(values),
-            "labels": None if labels is None else [float(label) for label in labels],
+            "labels": None if labels is None else [read(label) for label in labels],
             "texts": [[str(text) for text in column] for column in texts],
             "classes": [str(name) for name in classes],
             "groups": None if groups is None else [int(group) for group in groups],
@@ -76,3 +81,10 @@ class Trial:
             "values": values,
             "facts": dict(facts or {}),
         }
+
+
+def _flags(row: Iterable[float], count: int) -> list[int]:
+    flags = [float(flag) for flag in row]
+    if len(flags) != count or not set(flags) <= {0, 1}:
+        raise ValueError("a multilabel row needs a 0 or a 1 for each entry of `classes`")
+    return [int(flag) for flag in flags]

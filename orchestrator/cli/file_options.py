@@ -12,6 +12,10 @@ Text = Annotated[
         metavar="COLUMN", help="The text's column: a name, or a position from 1. Twice for pairs"
     ),
 ]
+Label = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The label's column. Repeat it for a 0/1 column per label"),
+]
 Format = Annotated[str | None, Option(help="csv, jsonl, parquet or xlsx", rich_help_panel=PANEL)]
 Encoding = Annotated[str | None, Option(help="Such as cp1252 or utf-16", rich_help_panel=PANEL)]
 Delimiter = Annotated[str | None, Option(help="One character, or tab", rich_help_panel=PANEL)]

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator.cli import file_options
+from trainables.data.kinds import KINDS
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -17,7 +18,8 @@ def init(
     ] = None,
     to: Annotated[Path | None, Option(help="The spec to write; by default TASK.yaml")] = None,
     text: file_options.Text = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict")] = None,
+    label: file_options.Label = None,
+    kind: Annotated[str | None, Option(help=f"In place of the guess: {', '.join(KINDS)}")] = None,
     format: file_options.Format = None,
     encoding: file_options.Encoding = None,
     delimiter: file_options.Delimiter = None,
@@ -47,7 +49,8 @@ def init(
         data_file,
         to,
         text=[file_options.column(word) for word in text or []],
-        label=None if label is None else file_options.column(label),
+        label=[file_options.column(word) for word in label or []],
+        kind=kind,
         format=format,
         encoding=encoding,
         delimiter=delimiter,

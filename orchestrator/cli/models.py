@@ -1,10 +1,12 @@
 import logging
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from orchestrator.cli import file_options, options
+from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -14,6 +16,10 @@ def export(
     to: Annotated[Path, Option(help="A new folder for the model")],
     arm: Annotated[str | None, Option(help="By default, the arm with the best mean val")] = None,
     group: Annotated[str | None, Option(help="Needed if the spec has across")] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Train the chosen settings again, on train and val together")
+    ] = False,
+    data_dir: options.DataDir = None,
     base_model: Annotated[
         Path | None, Option(help="The pretrained model's folder, if it has moved since the sweep")
     ] = None,
@@ -25,7 +31,9 @@ def export(
     """Save a sweep's best model, with its tokenizer, label names and a model card."""
     from orchestrator.export import export_sweep
 
-    trials = export_sweep(sweep_dir, to, arm, base_model, group)
+    if data_dir and not refit and "ORCHESTRATE_DATA_DIR" not in os.environ:
+        raise InputError("--data-dir has no effect without --refit. Remove it.")
+    trials = export_sweep(sweep_dir, to, arm, base_model, group, refit=refit, data_dir=data_dir)
     logger.info("Model: %s", to)
     if mlflow:
         from orchestrator.tracking.logged_model import log_model
@@ -39,6 +47,7 @@ def predict(
     to: Annotated[Path, Option(help="The file to write: .csv, .tsv or .jsonl")],
     task: Annotated[str | None, Option(help="Needed if the model has several")] = None,
     text: file_options.Text = None,
+    label: file_options.Label = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column for each class")
     ] = False,
@@ -52,13 +61,17 @@ def predict(
     quoting: file_options.Quoting = None,
     header: file_options.Header = None,
     sheet: file_options.Sheet = None,
+    decimal: file_options.Decimal = None,
 ) -> None:
-    """Write each row of a file, in order, with a prediction."""
+    """Write each row of a file, in order, with a prediction. If it has labels, print the score."""
     from rich.progress import Progress
 
     from orchestrator.cli.progress import console
+    from orchestrator.reports.file_score import file_score
     from trainables.exported import predict_file
+    from trainables.exported.scoring import Scored
 
+    scores: list[Scored] = []
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         job = bar.add_task("Predicting", total=None)
         rows = predict_file(
@@ -67,6 +80,8 @@ def predict(
             to,
             task=task,
             text=[file_options.column(word) for word in text or []],
+            label=[file_options.column(word) for word in label or []],
+            scored=scores.append,
             probabilities=probabilities,
             submission=submission,
             device=device,
@@ -77,5 +92,8 @@ def predict(
             quoting=quoting,
             header=file_options.header(header),
             sheet=sheet,
+            decimal=decimal,
         )
     logger.info("Wrote %s rows to %s.", f"{rows:,}", to)
+    for scored in scores:
+        print(file_score(**vars(scored)))

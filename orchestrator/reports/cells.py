@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orchestrator.reports.folds import joined_predictions
 from orchestrator.reports.results import (
     ArmResult,
     EvaluationSet,
@@ -80,8 +81,8 @@ def mode_of(metric: str, cells: Mapping[str, Cell], results: Results) -> str:
     if metric in results.directions:
         return results.directions[metric]
     stored = [cell.tasks[metric][0] for cell in cells.values() if metric in cell.tasks]
-    if any(predictions.examples.scorer != "mean" for predictions in stored):
-        return "max"
+    for scorer in (each.examples.scorer for each in stored if each.examples.scorer != "mean"):
+        return SCORERS[scorer].mode
     return evident_mode(metric)
 
 
@@ -100,6 +101,8 @@ def read_cell(arm: ArmResult, metric: str, split: str) -> Cell:
     scored = score_again(tasks, metric, seeds)
     if scored is None:
         return Cell(arm, studies, plain, tasks, None, mismatch=False)
+    if any("fold" in stored[0].facts for stored in tasks.values()):
+        plain = scored  # one score over all rows, not the mean of the folds' scores
     if not np.allclose(scored.scores, plain.scores, rtol=TOLERANCE, atol=TOLERANCE):
         return Cell(arm, studies, plain, tasks, None, mismatch=True)
     measurement = replace(plain, influences=scored.influences)
@@ -107,7 +110,7 @@ def read_cell(arm: ArmResult, metric: str, split: str) -> Cell:
 
 
 def studies_of(arm: ArmResult, metric: str, split: str) -> Sequence[StudyResult]:
-    own = [study for study in arm.studies if study.part == metric]
+    own = [study for study in arm.studies if study.part.partition("/")[0] == metric]
     # A study with no result yet may still report the metric, so its mean has to wait for it.
     possible = [
         study
@@ -126,7 +129,7 @@ def stored_predictions(
     replicates: Sequence[Sequence[TrialResult]], metric: str
 ) -> dict[str, list[Predictions]]:
     """The metric's own predictions or, for `overall`, those of every task."""
-    by_seed = [{k: v for t in trials for k, v in t.predictions.items()} for trials in replicates]
+    by_seed = [joined_predictions(trials) for trials in replicates]
     if not by_seed:
         return {}
     tasks = list(by_seed[0]) if metric == OVERALL and metric not in by_seed[0] else [metric]
@@ -149,7 +152,7 @@ def score_again(
     terms, offset = [], 0.0
     for task, stored in tasks.items():
         examples = stored[0].examples
-        shift, weight = (0.0, 1.0) if task == metric else share_of_overall(examples.scorer)
+        shift, weight = (0.0, 1.0) if task == metric else share_of(stored[0])
         measurement = measure(
             examples.scorer,
             labels_of(examples),
@@ -157,6 +160,7 @@ def score_again(
             seeds,
             evaluation_set=(task, examples.digest),
             groups=examples.groups,
+            cross_validated="fold" in stored[0].facts,
         )
         terms.append((weight / len(tasks), measurement))
         offset += shift / len(tasks)
@@ -164,12 +168,17 @@ def score_again(
     return replace(total, scores=total.scores + offset)
 
 
+def share_of(stored: Predictions) -> tuple[float, float]:
+    """The offset and weight with which a task counts in `overall`."""
+    return share_of_overall(stored.examples.scorer, stored.facts.get("span", 1.0))
+
+
 def on_fixed_rows(stored: Sequence[Predictions]) -> bool:
     return len({(entry.examples.digest, len(entry.values)) for entry in stored}) == 1
 
 
 def stacked(stored: Sequence[Predictions]) -> np.ndarray:
-    """[seeds, examples]"""
+    """[seeds, examples], and an axis of classes for a multilabel task."""
     return np.array([entry.values for entry in stored], dtype=float)
 
 
@@ -181,7 +190,8 @@ def bounds_of(
     tasks: Mapping[str, Sequence[Predictions]], metric: str
 ) -> tuple[float, float] | None:
     bounds = {task: SCORERS[stored[0].examples.scorer].bounds for task, stored in tasks.items()}
-    return bounds.get(metric, (0, 1) if all(bounds.values()) else None)
+    finite = all(each and np.isfinite(each).all() for each in bounds.values())
+    return bounds.get(metric, (0, 1) if finite else None)
 
 
 def known_range(metric: str, scores: np.ndarray) -> tuple[float, float]:
@@ -222,13 +232,13 @@ def has_collapsed(predictions: Predictions) -> bool:
     labels = labels_of(examples)
     if examples.scorer == "mean" or np.ptp(labels) == 0:
         return False
-    if not SCORERS[examples.scorer].of_classes:
+    if SCORERS[examples.scorer].answers == "numbers":
         return bool(np.ptp(values) <= 1e-6 * np.abs(values).max())
     return share_of_others(values) <= min(0.05, share_of_others(labels) / 10)
 
 
 def share_of_others(classes: np.ndarray) -> float:
-    return float(1 - np.unique(classes, return_counts=True)[1].max() / len(classes))
+    return float(1 - np.unique(classes, axis=0, return_counts=True)[1].max() / len(classes))
 
 
 def learned_nothing(cell: Cell) -> bool:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -25,26 +27,34 @@ class Answers:
 
     arm: str
     examples: EvaluationSet
-    values: np.ndarray  # [seeds, examples]
+    values: np.ndarray  # [seeds, examples], and an axis of classes for a multilabel task
     errors: np.ndarray  # [examples], the mean over seeds
 
     @property
     def of_classes(self) -> bool:
         return SCORERS[self.examples.scorer].of_classes
 
+    @property
+    def of_sets(self) -> bool:
+        return SCORERS[self.examples.scorer].of_sets
+
     def label(self, row: int) -> str:
-        if self.examples.labels is None:
-            return ""
-        label = self.examples.labels[row]
-        return class_name(self.examples, label) if self.of_classes else f"{label:.3g}"
+        return "" if self.examples.labels is None else self._name(self.examples.labels[row])
 
     def answer(self, row: int) -> str:
-        """The commonest class over the seeds with its count, or the mean value."""
-        if not self.of_classes:
-            return f"{self.values[:, row].mean():.3g}"
-        ((said, count),) = Counter(self.values[:, row].tolist()).most_common(1)
-        seeds = len(self.values)
-        return class_name(self.examples, said) + (f" ({count}/{seeds})" if seeds > 1 else "")
+        """The commonest class, or set of them, over the seeds with its count, or the mean value."""
+        given = self.values[:, row]
+        if not (self.of_classes or self.of_sets):
+            return self._name(given.mean())
+        ((said, count),) = Counter(map(self._name, given)).most_common(1)
+        return said + (f" ({count}/{len(given)})" if len(given) > 1 else "")
+
+    def _name(self, value: Any) -> str:
+        if self.of_sets:
+            return ", ".join(compress(self.examples.classes, value)) or "(none)"
+        if self.of_classes:
+            return class_name(self.examples, value)
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
 
     def confusions(self) -> Counter[tuple[float, float]]:
         """How often, over all seeds, each pair of a label and a prediction occurs."""
@@ -70,6 +80,10 @@ def errors_of(examples: EvaluationSet, values: np.ndarray, mode: str) -> np.ndar
         return -SIGNS[mode] * values
     if SCORERS[examples.scorer].of_classes:
         return (values != labels_of(examples)).astype(float)
+    if SCORERS[examples.scorer].of_sets:
+        return (values != labels_of(examples)).sum(-1)
+    if SCORERS[examples.scorer].mode == "min":
+        return np.abs(values - labels_of(examples))
     # A correlation ignores scale, and a cosine is not on the labels' scale to begin with.
     return np.abs(standardised(values) - standardised(labels_of(examples)))
 
@@ -78,10 +92,11 @@ def worst_rows(answers: Answers, others: Sequence[Answers]) -> np.ndarray:
     """Worst first. Ties go to ratings that are furthest off, then to what other arms miss too."""
     alike = [other.errors for other in others if other.examples.digest == answers.examples.digest]
     keys = [np.mean(alike, axis=0), answers.errors]
-    if answers.examples.classes and all(name.isdigit() for name in answers.examples.classes):
+    classes = answers.examples.classes if answers.of_classes else ()
+    if classes and all(name.isdigit() for name in classes):
         keys.insert(1, np.abs(answers.values - labels_of(answers.examples)).mean(0))
     order = np.lexsort(-np.array(keys))
-    return order[answers.errors[order] > 0] if answers.of_classes else order
+    return order[answers.errors[order] > 0] if answers.of_classes or answers.of_sets else order
 
 
 def fixed_rows(before: Answers, after: Answers) -> np.ndarray:

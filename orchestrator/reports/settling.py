@@ -9,11 +9,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.reports.cells import OVERALL, Cell, MetricColumn, on_same_rows, read_cell
+from orchestrator.reports.cells import (
+    OVERALL,
+    Cell,
+    MetricColumn,
+    on_same_rows,
+    read_cell,
+    share_of,
+)
 from orchestrator.reports.comparisons import Comparison, direction, is_flattered, lead
 from orchestrator.reports.results import ArmResult, Results
 from orchestrator.reports.statistics import ALPHA, UNLIMITED_SEEDS, Estimate
-from trainables.data.metrics import share_of_overall
 
 Looks = Mapping[str, Sequence[Comparison]]  # by arm, in order
 
@@ -125,5 +131,4 @@ def margin_in(results: Results, column: MetricColumn, deciding: MetricColumn, ce
     of that one task."""
     if not results.settle or column.metric != OVERALL or [*cell.tasks] != [deciding.metric]:
         return 0.0
-    scorer = cell.tasks[deciding.metric][0].examples.scorer
-    return results.settle.margin * share_of_overall(scorer)[1]
+    return results.settle.margin * abs(share_of(cell.tasks[deciding.metric][0])[1])

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from trainables.data.metrics import SCORERS, centred, tally
+from trainables.data.metrics import SCORERS, centred, ratio, tally
 
 ALPHA = 0.05
 POWER = 0.8
@@ -18,6 +18,9 @@ UNLIMITED_SEEDS = 10**9
 # A search's own trials give only a rough estimate of its luck, so that variance gets the t quantile
 # of this many degrees of freedom. The number was chosen by simulation.
 LUCK_FREEDOM = 15
+# Under cross-validation a row also trains the models that score the other folds, which the spread
+# of the rows does not show. Their variance is multiplied by this, as chosen by simulation.
+FOLD_VARIANCE = 1.6
 SMALLEST_P = 1e-16
 ROUNDING = 1e-12  # a difference below this share of its scores is floating-point noise
 
@@ -82,6 +85,9 @@ class Estimate:
         """With bounds it leans away from the nearer one, as Wilson's interval does."""
         if bounds is None:
             return self.mean - self.margin(alpha), self.mean + self.margin(alpha)
+        if bounds[1] == np.inf:  # an error's noise grows with its size, so it is even in logs
+            factor = np.exp(np.minimum(ratio(self.margin(alpha), self.mean), 50))
+            return self.mean / factor, self.mean * factor
         low, width = bounds[0], bounds[1] - bounds[0]
         share, margin = np.clip((self.mean - low) / width, 0, 1), self.margin(alpha) / width
         room = np.clip(margin, ROUNDING, 0.5)
@@ -135,10 +141,12 @@ def measure(
     *,
     evaluation_set: Hashable,
     groups: np.ndarray | None = None,
+    cross_validated: bool = False,
 ) -> Measurement:
     """Score predictions of [..., seeds, examples]. Rows of one group count as one cluster."""
     scores, influences = SCORERS[scorer].compute(labels, predictions)
-    values, size = influences(), predictions.shape[-1]
+    values = influences() * np.sqrt(FOLD_VARIANCE if cross_validated else 1)
+    size = values.shape[-1]
     clusters = float(size)
     if groups is not None:
         _, indices, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -146,9 +154,11 @@ def measure(
         clusters = size**2 / (sizes**2).sum()  # a few large groups are worth few clusters
     if values.shape[-1] < 2:
         return Measurement(tuple(seeds), scores)
-    counts = SCORERS[scorer].of_classes or (scorer == "mean" and np.isin(predictions, (0, 1)).all())
+    counts = SCORERS[scorer].answers in ("classes", "sets")
+    counts = counts or (scorer == "mean" and bool(np.isin(predictions, (0, 1)).all()))
     values = values * np.sqrt(clusters / (clusters - 1))
-    influence = Influence(values, max(clusters - 1, 1), 1 / size if counts else 0)
+    freedom = max((clusters - 1) * SCORERS[scorer].freedom, 1)
+    influence = Influence(values, freedom, 1 / size if counts else 0)
     return Measurement(tuple(seeds), scores, {evaluation_set: influence})
 
 

@@ -16,6 +16,7 @@ from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
 from orchestrator.spec.arms import arm_label
+from trainables.data.kinds import ERRORS
 from trainables.data.metrics import SCORERS
 
 MOST_NAMED = 4
@@ -73,7 +74,7 @@ class ShownMetric:
 
 
 def is_fraction(scorer: str) -> bool:
-    return scorer not in ("", "mean")
+    return scorer not in ("", "mean", *ERRORS)
 
 
 def shown_metrics(tables: Tables) -> list[ShownMetric]:

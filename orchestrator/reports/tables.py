@@ -16,6 +16,7 @@ from orchestrator.reports.cells import (
     labels_of,
     on_fixed_rows,
     read_columns,
+    share_of,
     stacked,
 )
 from orchestrator.reports.effects import effect_rows
@@ -25,7 +26,7 @@ from orchestrator.reports.searches import edges, importances
 from orchestrator.reports.statistics import estimate, measure
 from orchestrator.reports.verdicts import ablation_rows, compare_arms
 from trainables.contract import State
-from trainables.data.metrics import SCORERS, overall, score
+from trainables.data.metrics import SCORERS, score
 from trainables.facts import COUNT_TITLES
 
 TableRow = dict[str, Any]
@@ -183,7 +184,8 @@ def trivial_score(cell: Cell, metric: str) -> float:
     scores = {task: score_of_one_answer(stored[0]) for task, stored in cell.tasks.items()}
     if metric in scores:
         return scores[metric]
-    return overall((cell.tasks[task][0].examples.scorer, value) for task, value in scores.items())
+    shares = (np.dot(share_of(cell.tasks[task][0]), (1, value)) for task, value in scores.items())
+    return float(np.mean(list(shares)))
 
 
 def score_of_one_answer(stored: Predictions) -> float:
@@ -192,8 +194,8 @@ def score_of_one_answer(stored: Predictions) -> float:
         return np.nan
     labels = labels_of(stored.examples)
     answer = stored.facts.get("trivial")
-    if not isinstance(answer, int | float):
-        answer = Counter(labels.tolist()).most_common(1)[0][0]
+    if not isinstance(answer, int | float | list):
+        answer = 1 if labels.ndim > 1 else Counter(labels.tolist()).most_common(1)[0][0]
     return score(stored.examples.scorer, labels, np.full_like(labels, answer))
 
 
@@ -215,15 +217,19 @@ def winner_rows(results: Results) -> Iterator[TableRow]:
 def recall_rows(column: MetricColumn) -> Iterator[TableRow]:
     for arm, cell in column.cells.items():
         stored = cell.tasks.get(column.metric, [])
-        if not on_fixed_rows(stored) or not SCORERS[stored[0].examples.scorer].of_classes:
+        if not on_fixed_rows(stored):
             continue
-        examples, predictions = stored[0].examples, stacked(stored)
-        labels = labels_of(examples)
-        for label in np.unique(labels):
-            rows = labels == label
+        examples = stored[0].examples
+        for label, rows, found in rows_by_class(examples, stacked(stored)):
             groups = None if examples.groups is None else np.asarray(examples.groups)[rows]
             hits = measure(
-                "accuracy", label, predictions[:, rows], cell.seeds, evaluation_set=0, groups=groups
+                "accuracy",
+                np.ones(()),
+                found,
+                cell.seeds,
+                evaluation_set=0,
+                groups=groups,
+                cross_validated="fold" in stored[0].facts,
             )
             recall = estimate(hits)
             low, high = recall.interval((0, 1)) if hits.influences else (np.nan, np.nan)
@@ -236,6 +242,17 @@ def recall_rows(column: MetricColumn) -> Iterator[TableRow]:
                 "low": float(low),
                 "high": float(high),
             }
+
+
+def rows_by_class(
+    examples: EvaluationSet, predictions: np.ndarray
+) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+    """Each class that occurs, a mask of its rows, and [seeds, its rows] of whether it was said."""
+    labels, scorer = labels_of(examples), SCORERS[examples.scorer]
+    for label in np.unique(labels) if scorer.of_classes else ():
+        yield label, labels == label, predictions[:, labels == label] == label
+    for label in np.flatnonzero(labels.any(0)).tolist() if scorer.of_sets else ():
+        yield label, labels[:, label] == 1, predictions[:, labels[:, label] == 1, label] == 1
 
 
 def class_name(examples: EvaluationSet, index: float) -> str:

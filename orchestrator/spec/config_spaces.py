@@ -277,6 +277,11 @@ def _check_objective(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
                 f'the arm "{space.arm.name}" has no score "{metric}". {suggest(metric, known)}'
             )
             raise loaded.places.error(message, "objective.metric")
+        mode = loaded.trainable.ask("modes", space.probes[0], default={}).get(metric)
+        if mode not in (None, loaded.spec.objective.mode):
+            better = "lower" if mode == "min" else "higher"
+            message = f'a {better} "{metric}" is better. Write "mode: {mode}" in the objective.'
+            raise loaded.places.error(message, "objective.mode", "objective.metric")
 
 
 def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:

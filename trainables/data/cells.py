@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from trainables.data.options import MAX_LINE_CHARACTERS, setting
 from trainables.errors import InputError
 
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+# 1.0, 1,0 and 1.0e+00, but not 01 or 1E5, which may be codes, nor 1,000.
+WRITTEN_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.0+|,00?|([.,][0-9]+)?[eE][+-][0-9]{1,2})")
 FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -22,7 +25,7 @@ class Record(NamedTuple):
 
 
 class Nested(str):
-    """A list, an object or bytes, as text. It can be copied, but is neither text nor label."""
+    """A list, an object or bytes, as text. It can be copied, and a list can hold a row's labels."""
 
 
 def spreadsheet_safe(cell: Any) -> Any:
@@ -46,6 +49,17 @@ def to_cell(value: object) -> str:
     if isinstance(value, list | dict | bytes):
         return Nested(json.dumps(value, default=repr))
     return clean(str(value))
+
+
+def value_of(number: str) -> Decimal:
+    return Decimal(number.replace(",", "."))
+
+
+def class_name(label: str) -> str:
+    """One name for the whole number that one tool writes as 1 and another as 1.0."""
+    if WRITTEN_AS_FLOAT.fullmatch(label) and (value := value_of(label)) == int(value):
+        return str(int(value))
+    return label
 
 
 def name_key(name: str) -> str:

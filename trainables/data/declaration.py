@@ -9,23 +9,16 @@ from pydantic import Field
 
 from trainables.data.cells import clean
 from trainables.data.course import BUILT_IN
-from trainables.data.options import MAX_CLASSES, Options, Position, check_options
+from trainables.data.kinds import KINDS, METRICS
+from trainables.data.options import MAX_CLASSES, MAX_LABELS, Options, Position, check_options
 from trainables.errors import InputError, suggest
 from trainables.validation import Flag, Name, json_schema, must_be, one_of, validated
 
 FILES = ("train", "dev", "test")
-KIND_METRICS = {  # the default first
-    "classification": ("accuracy", "macro_f1", "matthews"),
-    "similarity": ("pearson", "spearman"),
-}
 NAME = re.compile(r"\w[\w-]{0,63}")  # it becomes part of column names and of MLflow's keys
 RESERVED_NAMES = ("overall", "loss")
 BUILT_IN_KEYS = ("name", "kind", "pair", "metric", "class_weight")  # a built-in task takes these
-ONLY_FOR_KIND = {
-    "class_weight": "classification",
-    "classes": "classification",
-    "decimal": "similarity",
-}
+KIND_KEYS = tuple(dict.fromkeys(key for kind in KINDS.values() for key in kind.keys))
 
 A_COLUMN = "a column's name, or its position counted from 1"
 A_TASK_NAME = "a word of up to 64 letters, digits, _ and -, other than overall and loss"
@@ -37,6 +30,11 @@ TextColumns = Annotated[
     OneColumn | Annotated[list[OneColumn], Field(min_length=1, max_length=2)],
     must_be(f"{A_COLUMN}, or [left, right] for pairs"),
 ]
+LabelColumns = Annotated[
+    OneColumn | Annotated[list[OneColumn], Field(min_length=2, max_length=MAX_LABELS)],
+    must_be(f"{A_COLUMN}, or a list of 2 to {MAX_LABELS:,} such for a multilabel task"),
+]
+Separator = Annotated[str, must_be("one character, in quotes", lambda mark: len(mark) == 1)]
 File = Annotated[Name | Annotated[Path, Field(strict=True)], must_be("the path of one file")]
 
 
@@ -44,15 +42,16 @@ class TaskDeclaration(Options):
     """Every key of a task. A checked task holds a key only if it was written or derived."""
 
     name: TaskName | None = Field(None, description="Names the task's column in the table.")
-    kind: Annotated[str, one_of(KIND_METRICS)] = "classification"
+    kind: Annotated[str, one_of(KINDS)] = "classification"
     train: File | None = Field(None, description="The file to train on, relative to the spec.")
     dev: File | None = Field(None, description="Val if the test file has labels, else heldout.")
     test: File | None = Field(None, description="Heldout, if it has labels.")
     text: TextColumns | None = Field(None, description="One column or two: names, or positions.")
-    label: OneColumn | None = Field(None, description="A column's name, or its position from 1.")
+    label: LabelColumns | None = Field(None, description="A column, or a 0/1 column per label.")
+    separator: Separator | None = Field(None, description="What joins the labels in one cell.")
     group: OneColumn | None = Field(None, description="Rows with one value here are not split up.")
     classes: list[Any] | None = Field(None, description="Every class; by default, train's.")
-    metric: Annotated[str, one_of(sum(KIND_METRICS.values(), ()))] | None = None
+    metric: Annotated[str, one_of(METRICS)] | None = None
     class_weight: Literal["balanced"] | None = None
     pair: Flag = Field(False, description="Follows from `text`.")
 
@@ -90,10 +89,11 @@ def _complete(task: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in ("kind", "pair"):
         if task.get(key, fixed[key]) != fixed[key]:
             raise InputError(f"its {key} is {str(fixed[key]).lower()}. Remove `{key}`.")
-    for key, kind in ONLY_FOR_KIND.items():
-        if key in task and fixed["kind"] != kind:
+    kind = KINDS[fixed["kind"]]
+    for key in KIND_KEYS:
+        if key in task and key not in kind.keys:
             raise InputError(f"{key} has no effect on a {fixed['kind']} task. Remove it.")
-    metrics = KIND_METRICS[fixed["kind"]]
+    metrics = list(kind.metrics)
     if (metric := declared.metric or metrics[0]) not in metrics:
         raise InputError(f'metric cannot be "{metric}". {suggest(metric, metrics)}')
     return {**task, **fixed, "metric": metric, "class_weight": declared.class_weight}
@@ -113,8 +113,16 @@ def _own_task(task: dict[str, Any], kind: str, folder: Path) -> dict[str, Any]:
     if missing := [key for key in ("name", "train", "text", "label") if key not in task]:
         raise InputError(f"a task of your own also needs {', '.join(missing)}.")
     text = list(task["text"]) if isinstance(task["text"], list | tuple) else [task["text"]]
-    if kind == "similarity" and len(text) != 2:
-        raise InputError("a similarity task compares two columns: write `text: [left, right]`.")
+    if KINDS[kind].compares_vectors and len(text) != 2:
+        raise InputError(
+            f"a {kind} task compares two columns: write `text: [left, right]`. To predict a number "
+            "from one text, set `kind: regression`."
+        )
+    if isinstance(task["label"], list | tuple):
+        if KINDS[kind].labels != "sets":
+            raise InputError("a label of several columns needs `kind: multilabel`.")
+        for key in (key for key in KINDS[kind].keys if key in task):
+            raise InputError(f"{key} has no effect where each label has its column. Remove it.")
     # Unlike Path's, this expanduser never raises.
     homes = {role: os.path.expanduser(task[role]) for role in FILES if role in task}  # noqa: PTH111
     files = {role: str((folder / path).absolute()) for role, path in homes.items()}

@@ -1,5 +1,6 @@
 """A first guess at the task that a file holds, for a person to check."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +9,24 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from trainables.data.cells import NUMBER, Nested, name_key
+from trainables.data.cells import NUMBER, Nested, name_key, quoted
 from trainables.data.declaration import RESERVED_NAMES
 from trainables.data.examples import NO_NUMBER
 from trainables.data.header import LABEL_NAME, TEXT_NAME
-from trainables.data.labels import class_name
+from trainables.data.label_sets import flag, is_flat_list, list_separator
+from trainables.data.labels import MOST_GRADES, has_fraction
 from trainables.data.options import Options
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 PROFILED_ROWS = 50_000  # many, since files are often sorted by label
 PROFILED_CHARACTERS = 500
 SIBLINGS = {"dev": ("dev", "val", "valid", "validation"), "test": ("test",)}
 TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+AMOUNT_NAME = re.compile(r"(^|_)(score|rating|stars|grade|price|age|count|amount|year)s?($|_)")
+CLASS_NAME = re.compile(r"label|class|category|intent|topic|(^|_)(id|code|type)$")
 WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\S+")  # Chinese and Japanese have no spaces
 
 
@@ -32,36 +38,69 @@ class Profile:
     variety: float  # distinct values per filled row
     words: float  # per filled row
     numeric: bool
+    lists: bool
 
     @property
     def graded(self) -> bool:
-        """Whether some value has a fraction."""
-        return self.numeric and any(set(class_name(value)) & set(".,") for value in self.values)
+        return self.numeric and any(map(has_fraction, self.values))
+
+    @property
+    def is_flag(self) -> bool:
+        """Whether it says yes or no, and yes at least once."""
+        answers = set(map(flag, self.values)) if len(self.values) < 10 else {None}
+        return True in answers and None not in answers
 
 
 def guess_task(
-    path: Path, options: Options, text: Sequence[Column] = (), label: Column | None = None
+    path: Path,
+    options: Options,
+    text: Sequence[Column] = (),
+    label: Column | Sequence[Column] | None = None,
+    kind: str | None = None,
 ) -> dict[str, Any]:
-    """Name, kind, files and columns. `text` and `label` are guessed unless they are given."""
-    table = open_table(path, options, [*text, *([] if label is None else [label])])
+    """Name, kind, files and columns. `text`, `label` and `kind` are guessed unless given."""
+    given = [label] if isinstance(label, str | int) else list(label or ())
+    table = open_table(path, options, [*text, *given])
     profiles = _profiles(table)
-    known = None if label is None else profiles[table.index(label)]
+    known = [profiles[table.index(column)] for column in given]
     texts = [profiles[table.index(column)] for column in text] or _texts(profiles, known)
-    labels = known or _label([p for p in profiles if p not in texts], pair=len(texts) == 2)
-    if not texts or labels is None:
+    labels = known or _labels(path, [p for p in profiles if p not in texts], len(texts) == 2)
+    if not texts or not labels:
         raise InputError(
             f"{path}: cannot tell which column holds the {'label' if texts else 'text'}. "
             "Name the columns by --text and --label."
         )
-    graded = labels.graded or (labels.numeric and len(labels.values) > 10)
+    mark = None if labels[1:] or options.decimal else list_separator(labels[0].values)
+    if kind is None:
+        is_multilabel = labels[1:] or mark
+        kind = "multilabel" if is_multilabel else _kind(path, labels[0], len(texts) == 2)
     return {
         "name": task_name(path),
-        "kind": "similarity" if len(texts) == 2 and graded else "classification",
+        "kind": kind,
         "train": path,
         **_siblings(path),
         "text": [profile.column for profile in texts],
-        "label": labels.column,
+        "label": [profile.column for profile in labels] if labels[1:] else labels[0].column,
+        **({"separator": mark} if mark == " " and kind == "multilabel" else {}),
     }
+
+
+def _kind(path: Path, label: Profile, pair: bool) -> str:
+    """Of one label to a row. Whole numbers may be amounts, or the ids of classes."""
+    many = len(label.values) > MOST_GRADES
+    if not label.numeric:
+        return "classification"
+    if pair and (label.graded or many):
+        return "similarity"
+    if label.graded or (AMOUNT_NAME.search(label.name) and len(label.values) > 3):
+        return "regression"
+    if many and not CLASS_NAME.search(label.name):
+        raise InputError(
+            f"{path}: the column {quoted(str(label.column))} holds {len(label.values):,} different "
+            "whole numbers. If they are amounts or grades, pass --kind regression; if they name "
+            "classes, --kind classification."
+        )
+    return "classification"
 
 
 def task_name(path: Path) -> str:
@@ -77,8 +116,8 @@ def _profiles(table: Table) -> list[Profile]:
     columns: list[list[str]] = [[] for _ in table.columns]
     for row in islice(table.rows(), PROFILED_ROWS):
         for values, cell in zip(columns, row.cells, strict=True):
-            if cell and not isinstance(cell, Nested):
-                values.append(cell[:PROFILED_CHARACTERS])
+            if cell and (not isinstance(cell, Nested) or is_flat_list(cell)):
+                values.append(cell if isinstance(cell, Nested) else cell[:PROFILED_CHARACTERS])
     if not any(columns):
         raise InputError(f"{table.path}: it has a header but no rows.")
     return [_profile(table, at, values) for at, values in enumerate(columns)]
@@ -94,12 +133,13 @@ def _profile(table: Table, at: int, cells: list[str]) -> Profile:
         variety=len(values) / max(len(cells), 1),
         words=fmean([len(WORD.findall(cell)) for cell in cells] or [0]),
         numeric=all(map(NUMBER.fullmatch, values)),
+        lists=any(isinstance(cell, Nested) for cell in cells),
     )
 
 
-def _texts(profiles: list[Profile], label: Profile | None) -> list[Profile]:
+def _texts(profiles: list[Profile], labels: list[Profile]) -> list[Profile]:
     """The wordiest column, with a second if the two look like the halves of a pair."""
-    words = [p for p in profiles if p is not label and not p.numeric]
+    words = [p for p in profiles if p not in labels and not p.numeric and not p.lists]
     named = [p for p in words if TEXT_NAME.fullmatch(p.name)]
     wordy = [p for p in words if p.words >= 2 and p.variety > 0.2]
     found = named or [p for p in wordy if not LABEL_NAME.fullmatch(p.name)]
@@ -109,17 +149,34 @@ def _texts(profiles: list[Profile], label: Profile | None) -> list[Profile]:
     return sorted(found, key=profiles.index)
 
 
-def _label(profiles: list[Profile], pair: bool) -> Profile | None:
-    """By its name, else the scores of pairs, else the last column whose values repeat."""
+def _labels(path: Path, profiles: list[Profile], pair: bool) -> list[Profile]:
+    """By its name, else a set of yes-or-no columns, else scores, else one whose values repeat."""
     varied = [p for p in profiles if len(p.values) > 1]
     named = [p for p in varied if LABEL_NAME.fullmatch(p.name)]
+    flags = [p for p in profiles if p.is_flag]
+    repeating = [p for p in varied if p.variety <= 0.5]
+    if len(flags) > 1 and all(p in flags and not p.name.endswith("label") for p in named):
+        if others := [p for p in repeating if p not in flags]:
+            raise InputError(
+                f"{path}: the label could be {quoted(str(others[-1].column))}, or the yes-or-no "
+                f"columns {_listed(flags)}. Name it by --label, once for each column."
+            )
+        return flags
     choices = (
-        [p for p in named if p.name.endswith("label")],
+        [p for p in named if p.name.endswith(("label", "labels"))],
         [p for p in named if pair or not p.graded],
         [p for p in varied if pair and p.graded],
-        [p for p in varied if p.variety <= 0.5],
+        repeating,
+        [p for p in varied if p.numeric and (p.graded or AMOUNT_NAME.search(p.name))],
     )
-    return next((found[-1] for found in choices if found), None)
+    found = next(filter(None, choices), [])
+    if found[1:]:
+        logger.warning(f"{path}: the label could also be {_listed(found[:-1])}. See --label.")
+    return found[-1:]
+
+
+def _listed(profiles: list[Profile]) -> str:
+    return ", ".join(quoted(str(p.column)) for p in profiles[:5]) + ", ..." * (len(profiles) > 5)
 
 
 def _siblings(path: Path) -> dict[str, Path]:

@@ -15,7 +15,7 @@ TEXT_NAME = re.compile(
     r"|document|premise|hypothesis)_?[0-9ab]?"
 )
 LABEL_NAME = re.compile(
-    r"(gold_)?label|category|class|intent|sentiment|target|topic|is_duplicate|similarity|score"
+    r"(gold_)?labels?|tags|categories|category|class|intent|sentiment|target|topic|is_duplicate|similarity|score"
     r"|rating|stars"
 )
 

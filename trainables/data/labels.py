@@ -1,4 +1,4 @@
-"""Labels as people write them, turned into class indices or similarities."""
+"""Labels as people write them, turned into class indices or numbers."""
 
 import logging
 import math
@@ -8,23 +8,16 @@ from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
-from trainables.data.cells import NUMBER, quoted
+from trainables.data.cells import NUMBER, class_name, quoted, value_of
 from trainables.data.examples import LabelledRows
+from trainables.data.label_sets import list_separator
 from trainables.data.options import MAX_CLASSES
 from trainables.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)
 
-# 1.0, 1,0 and 1.0e+00, but not 01 or 1E5, which may be codes, nor 1,000.
-WRITTEN_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.0+|,00?|([.,][0-9]+)?[eE][+-][0-9]{1,2})")
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-
-
-def class_name(label: str) -> str:
-    """One name for the whole number that one tool writes as 1 and another as 1.0."""
-    if WRITTEN_AS_FLOAT.fullmatch(label) and (value := _value(label)) == int(value):
-        return str(int(value))
-    return label
+MOST_GRADES = 10  # more numbers than this, with fractions among them, are no classes
 
 
 def find_classes(train: LabelledRows) -> tuple[str, ...]:
@@ -32,12 +25,44 @@ def find_classes(train: LabelledRows) -> tuple[str, ...]:
     counts = Counter(map(class_name, train.labels))
     if len(counts) < 2:
         raise InputError(f"{train.path}: every row has the label {quoted(train.labels[0])}.")
+    _refuse_other_kinds(train)
     if len(counts) > min(MAX_CLASSES, max(10, len(train.labels) / 2)):
         raise InputError(
             f"{train.path}: {len(counts):,} classes in {len(train.labels):,} rows; the limit is "
             f"{MAX_CLASSES:,}, and one per two rows. Check `label`, or, for graded scores, set "
-            "`kind: similarity`."
+            "`kind: regression`."
         )
+    return ordered_classes(train, counts)
+
+
+def has_fraction(label: str) -> bool:
+    return bool(NUMBER.fullmatch(label) and set(class_name(label)) & set(".,"))
+
+
+def _refuse_other_kinds(train: LabelledRows) -> None:
+    cells = dict.fromkeys(train.labels)
+    way_out = "If each is a class of its own, list them all under `classes`."
+    if mark := list_separator(cells):
+        cell = max(cells, key=lambda cell: cell.count(mark))
+        place = f"{train.path}:{train.lines[train.labels.index(cell)]}"
+        spaces = ' and `separator: " "`' if mark == " " else ""
+        advice = f"If a row can have several, set `kind: multilabel`{spaces}."
+        if mark == " ":  # as in "science fiction", beside "science" and "fiction"
+            logger.warning(f"{place}: {quoted(cell)} is taken for one class. {advice}")
+        else:
+            raise InputError(f"{place}: {quoted(cell)} looks like a list. {advice} {way_out}")
+    if all(map(NUMBER.fullmatch, cells)) and (cell := next(filter(has_fraction, cells), "")):
+        message = (
+            f"{train.path}: its {len(cells):,} different labels, such as {quoted(cell)}, look like "
+            f"grades, and classes have no order. Set `kind: regression`. {way_out}"
+        )
+        if len(cells) > MOST_GRADES:
+            raise InputError(message)
+        logger.warning(message)
+
+
+def ordered_classes(train: LabelledRows, counts: Counter[str]) -> tuple[str, ...]:
+    """Also looks for slips among them."""
     _refuse_lookalikes(train, [name for name, _ in counts.most_common()])
     if lone := [name for name, count in counts.items() if count == 1]:
         logger.warning(
@@ -61,14 +86,14 @@ def class_indices(examples: LabelledRows, classes: Sequence[str]) -> list[int]:
     return [index_of[name] for name in names]
 
 
-def similarities(examples: LabelledRows, decimal: str | None) -> list[float]:
+def numbers(examples: LabelledRows, decimal: str | None) -> list[float]:
     mark = decimal or _decimal_mark(examples)
     other = "," if mark == "." else "."
     values = []
     for line, label in zip(examples.lines, examples.labels, strict=True):
-        if not NUMBER.fullmatch(label) or not math.isfinite(value := float(_value(label))):
+        if not NUMBER.fullmatch(label) or not math.isfinite(value := float(value_of(label))):
             raise InputError(
-                f"{examples.path}:{line}: the similarity {quoted(label)} is not a plain number. "
+                f"{examples.path}:{line}: the label {quoted(label)} is not a plain number. "
                 "Mend or clear it, or, if the labels are classes, set `kind: classification`."
             )
         if other in label:
@@ -95,7 +120,7 @@ def _refuse_lookalikes(train: LabelledRows, commonest_first: list[str]) -> None:
     seen: dict[object, str] = {}
     for name in commonest_first:
         folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")
-        key = _value(folded) if NUMBER.fullmatch(folded) else " ".join(folded.split())
+        key = value_of(folded) if NUMBER.fullmatch(folded) else " ".join(folded.split())
         if (usual := seen.setdefault(key, name)) != name:
             raise InputError(
                 f"{train.path}:{_line_of(train, name)}: the label {quoted(name)} looks like "
@@ -108,9 +133,5 @@ def _line_of(examples: LabelledRows, name: str) -> int:
     return examples.lines[[class_name(label) for label in examples.labels].index(name)]
 
 
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", "."))
-
-
 def _number_or_last(name: str) -> Decimal:
-    return _value(name) if NUMBER.fullmatch(name) else Decimal("Infinity")
+    return value_of(name) if NUMBER.fullmatch(name) else Decimal("Infinity")

@@ -2,16 +2,22 @@
 
 Labels are [..., examples] and broadcast against predictions of [..., seeds, examples]. A scorer
 returns scores of [..., seeds], and a function that computes the examples' influences, which only
-reports need. Influences have the shape of the predictions and sum to zero over the examples.
+reports need. Influences are [..., seeds, examples] and sum to zero over the examples.
 Their squares sum to about the score's sampling variance.
+
+Multilabel scorers take zeros and ones with one more axis at the end, for the classes.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain, repeat
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from trainables.contract import Mode
 
 Scored = tuple[np.ndarray, Callable[[], np.ndarray]]
 
@@ -89,22 +95,68 @@ def spearman(labels: np.ndarray, predictions: np.ndarray) -> Scored:
     return score, influences
 
 
+def mae(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    return mean(labels, np.abs(predictions - labels))
+
+
+def rmse(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    squares = (predictions - labels) ** 2
+    total, size = squares.sum(-1, keepdims=True), squares.shape[-1]
+    return np.sqrt(total / size)[..., 0], lambda: jackknife(
+        np.sqrt((total - squares).clip(0) / max(size - 1, 1))
+    )
+
+
+def multilabel_micro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    hits, sizes = (labels * predictions).sum(-1), (labels + predictions).sum(-1)
+    return mean_f1(hits[..., None], sizes[..., None])
+
+
+def multilabel_macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
+    """The mean over all classes. One that no row has, and none is given, counts as 0."""
+    return mean_f1(labels * predictions, labels + predictions)
+
+
+def mean_f1(hits: np.ndarray, sizes: np.ndarray) -> Scored:
+    """From [..., examples, classes] of true positives, and of labels plus predictions."""
+    all_hits, all_sizes = hits.sum(-2, keepdims=True), sizes.sum(-2, keepdims=True)
+    return ratio(2 * all_hits, all_sizes).mean(-1)[..., 0], lambda: jackknife(
+        ratio(2 * (all_hits - hits), all_sizes - sizes).mean(-1)
+    )
+
+
 @dataclass(frozen=True)
 class Scorer:
     compute: Callable[[np.ndarray, np.ndarray], Scored]
     title: str
     bounds: tuple[float, float] | None
-    of_classes: bool
+    answers: Literal["classes", "sets", "numbers", "scores"]  # what a row's prediction is
+    mode: Mode = "max"
+    # A few large errors decide a variance, which is then known as if from fewer examples. This is
+    # the share of them, 2 / (kurtosis - 1), for the absolute or squared values of normal errors.
+    freedom: float = 1.0
+
+    @property
+    def of_classes(self) -> bool:
+        return self.answers == "classes"
+
+    @property
+    def of_sets(self) -> bool:
+        return self.answers == "sets"
 
 
 SCORERS = {
-    "accuracy": Scorer(accuracy, "accuracy", (0, 1), of_classes=True),
-    "macro_f1": Scorer(macro_f1, "macro-F1", (0, 1), of_classes=True),
-    "matthews": Scorer(matthews, "Matthews correlation", (-1, 1), of_classes=True),
-    "pearson": Scorer(pearson, "Pearson's r", (-1, 1), of_classes=False),
-    "spearman": Scorer(spearman, "Spearman's rank correlation", (-1, 1), of_classes=False),
-    # The predictions are then per-example scores, such as losses.
-    "mean": Scorer(mean, "mean over examples", None, of_classes=False),
+    "accuracy": Scorer(accuracy, "accuracy", (0, 1), "classes"),
+    "macro_f1": Scorer(macro_f1, "macro-F1", (0, 1), "classes"),
+    "matthews": Scorer(matthews, "Matthews correlation", (-1, 1), "classes"),
+    "multilabel_micro_f1": Scorer(multilabel_micro_f1, "micro-F1", (0, 1), "sets"),
+    "multilabel_macro_f1": Scorer(multilabel_macro_f1, "macro-F1", (0, 1), "sets"),
+    "pearson": Scorer(pearson, "Pearson's r", (-1, 1), "numbers"),
+    "spearman": Scorer(spearman, "Spearman's rank correlation", (-1, 1), "numbers"),
+    "mae": Scorer(mae, "mean absolute error", (0, np.inf), "numbers", "min", 0.7),
+    "rmse": Scorer(rmse, "root mean squared error", (0, np.inf), "numbers", "min", 1 / 7),
+    # The predictions are then per-example scores, such as losses, in either direction.
+    "mean": Scorer(mean, "mean over examples", None, "scores"),
 }
 
 
@@ -116,13 +168,19 @@ def score(metric: str, labels: ArrayLike, predictions: ArrayLike) -> float:
     return float(SCORERS[metric].compute(np.asarray(labels, dtype=float), predicted)[0])
 
 
-def overall(scores: Iterable[tuple[str, float]]) -> float:
-    """The mean of (metric, score) pairs, with correlations moved from -1..1 to 0..1."""
-    return fmean(np.dot(share_of_overall(metric), (1, value)) for metric, value in scores)
+def overall(scores: Iterable[tuple[str, float]], spans: Iterable[float] = ()) -> float:
+    """The mean of (scorer, score) pairs, each as `share_of_overall` counts it."""
+    paired = zip(scores, chain(spans, repeat(1.0)), strict=False)
+    return fmean(np.dot(share_of_overall(name, span), (1, value)) for (name, value), span in paired)
 
 
-def share_of_overall(scorer: str) -> tuple[float, float]:
-    """The offset and weight with which a score counts in `overall`: r as (1 + r) / 2."""
+def share_of_overall(scorer: str, span: float = 1.0) -> tuple[float, float]:
+    """The offset and weight with which a score counts in `overall`, where 1 is perfect.
+
+    A correlation counts as (1 + r) / 2, and an error as 1 - error / `span`, the labels' range.
+    """
+    if SCORERS[scorer].mode == "min":
+        return 1.0, -1 / span
     return (0.5, 0.5) if SCORERS[scorer].bounds == (-1, 1) else (0.0, 1.0)
 
 

@@ -16,6 +16,7 @@ MAX_COLUMNS = 16_384  # as in Excel
 MAX_WORKBOOK_BYTES = 2 * 2**30  # unpacked
 MAX_TASK_ROWS = 5_000_000  # per file; a task is held in memory, a file to predict is not
 MAX_CLASSES = 10_000
+MAX_LABELS = 1_000  # of a multilabel task, which keeps a number for each in every row
 
 SUFFIXES = {
     ".csv": "csv",

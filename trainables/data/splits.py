@@ -1,4 +1,4 @@
-"""Stratified splits and row caps.
+"""Stratified splits, folds and row caps.
 
 Rows are shuffled by a hash of their text. A split therefore depends neither on the order of the
 file nor on a library's random numbers, and is the same on every machine.
@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-SIMILARITY_STRATA = 10
+GOLDEN = 0x9E3779B97F4A7C15  # an odd factor that stirs all 64 bits
 
 
 def plain(text: str) -> str:
@@ -23,14 +23,6 @@ def fingerprints(texts: Sequence[Sequence[str]]) -> np.ndarray:
     rows = ("\n".join(sorted(map(plain, row))) for row in zip(*texts, strict=True))
     hashes = (hashlib.sha256(row.encode()).digest()[:8] for row in rows)
     return np.frombuffer(b"".join(hashes), dtype=">u8").astype(np.uint64)
-
-
-def strata_of(labels: np.ndarray) -> np.ndarray:
-    """Classes are their own strata; similarities are cut at their deciles."""
-    if labels.dtype.kind == "i":
-        return labels
-    edges = np.quantile(labels, np.arange(1, SIMILARITY_STRATA) / SIMILARITY_STRATA, method="lower")
-    return np.searchsorted(edges, labels)
 
 
 def clusters_of(prints: np.ndarray, groups: Iterable[Hashable] = ()) -> np.ndarray:
@@ -59,6 +51,25 @@ def cut(strata: np.ndarray, clusters: np.ndarray, share: float) -> np.ndarray:
     from_end = np.lexsort((names, places))[::-1]
     count = np.abs(np.cumsum(sizes[from_end]) - share * len(strata)).argmin() + 1
     return np.isin(cluster_of_row, from_end[:count])
+
+
+def deal(strata: np.ndarray, clusters: np.ndarray, folds: int) -> np.ndarray:
+    """Each row's fold, from 0. Folds divide no cluster, and are alike in size and in strata."""
+    _, cluster_of_row, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    stratum_of = _commonest(strata, cluster_of_row)
+    fold_of = np.empty(len(sizes), dtype=int)
+    by_stratum, totals = [[0] * folds for _ in range(strata.max() + 1)], [0] * folds
+    for cluster in np.lexsort((stratum_of, -sizes)).tolist():  # small ones even out the large
+        own, size = by_stratum[stratum_of[cluster]], int(sizes[cluster])
+        fold = fold_of[cluster] = min(zip(own, totals, range(folds), strict=True))[2]
+        own[fold] += size
+        totals[fold] += size
+    return fold_of[cluster_of_row]
+
+
+def reshuffled(clusters: np.ndarray, turn: int) -> np.ndarray:
+    """The same clusters under other numbers, so that `cut` takes other rows."""
+    return clusters * np.uint64(pow(GOLDEN, turn, 2**64))
 
 
 def cap_order(strata: np.ndarray, prints: np.ndarray) -> np.ndarray:

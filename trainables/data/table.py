@@ -10,6 +10,7 @@ from trainables.data import typed
 from trainables.data.cells import Nested, Record, clean, name_key, quoted
 from trainables.data.delimited import find_dialect, usual_width
 from trainables.data.header import extent, find_header
+from trainables.data.label_sets import is_flat_list
 from trainables.data.options import MAX_COLUMNS, MAX_FIELD_CHARACTERS, Options
 from trainables.errors import InputError, suggest
 
@@ -69,13 +70,15 @@ class Table:
             )
         raise InputError(f"{place}: no column {quoted(column)}. {hint}")
 
-    def pick(self, row: Record, indices: Sequence[int]) -> list[str]:
-        """The cells at `indices`, which must be plain values."""
+    def pick(self, row: Record, indices: Sequence[int], lists: Sequence[int] = ()) -> list[str]:
+        """The cells at `indices`, which must be plain values, or flat lists where `lists` says."""
         for at in indices:
-            if isinstance(row.cells[at], Nested):
+            cell = row.cells[at]
+            if isinstance(cell, Nested) and not (at in lists and is_flat_list(cell)):
                 raise InputError(
                     f"{self.path}:{row.line}: {quoted(self.columns[at])} holds a list, an object "
-                    "or bytes. Texts and labels are single strings or numbers."
+                    "or bytes. Texts and labels are single strings or numbers, and a list of "
+                    "names or whole numbers needs `kind: multilabel`."
                 )
         return [row.cells[at] for at in indices]
 

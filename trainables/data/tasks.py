@@ -1,37 +1,47 @@
-"""A task's rows, read and split into train, val and heldout."""
+"""A task's rows, split into train, val and heldout."""
 
 import functools
-import json
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from trainables.data import splits
 from trainables.data.declaration import FILES
-from trainables.data.examples import LabelledRows, read_examples
-from trainables.data.labels import class_indices, class_name, find_classes, similarities
+from trainables.data.kinds import ERRORS, KINDS
+from trainables.data.labellings import labelling_of
+from trainables.data.task_files import Rows, TaskFiles, read_files, warn_of_leaks
 from trainables.data.triplets import load_triplets
-from trainables.digests import digest
 from trainables.errors import InputError
 from trainables.facts import Facts
 
-__all__ = ["Split", "Task", "load_task", "load_triplets"]
+__all__ = ["Columns", "Split", "Task", "load_task", "load_triplets"]
 
 logger = logging.getLogger(__name__)
 
 VAL_SHARE = 0.1  # of the train file
 HELDOUT_SHARE = 0.2  # of the train file, when there is no other
+FOLD_VAL_SHARE = 0.125  # of the other folds, so that five folds split as one file does
+FEW_VAL_ROWS = 100  # with fewer, one row moves an accuracy by more than a point
+LABEL_KEYS = ("label", "group", "separator", "decimal")
+
+Columns = Sequence[Sequence[str]]
+Caps = tuple[int | None, int | None]  # on train, and on val and heldout
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     texts: tuple[list[str], ...]  # one column, or two for pairs
-    labels: np.ndarray  # indices into the task's classes, or similarities on the file's scale
+    labels: np.ndarray  # in the form of the task's Labelling
     groups: np.ndarray | None = None  # rows with the same number are not independent
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Split":
+        names, groups = np.unique(rows.clusters, return_inverse=True)
+        linked = len(names) < len(groups)
+        return cls(tuple(rows.texts.T.tolist()), rows.labels, groups if linked else None)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,47 +54,29 @@ class Task:
     metric: str
     class_weight: str | None
     classes: tuple[str, ...]
-    scale: tuple[float, float]  # the lowest and highest similarity in the train file
+    scale: tuple[float, float]  # the lowest and highest label in the train file, if numbers
     train: Split
     val: Split
     heldout: Split
     facts: Facts
     text: tuple[str | int, ...] = ()  # the columns that the texts came from
+    label_keys: dict[str, Any] = field(default_factory=dict)  # those that say how to read labels
+    # Where splits overlap with those of other models: texts that cover them, to be encoded once.
+    pool: tuple[Columns, ...] = ()
 
     @property
     def pair(self) -> bool:
         return len(self.train.texts) == 2
 
+    @property
+    def scorer(self) -> str:
+        return KINDS[self.kind].metrics[self.metric]
 
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """Some rows of one file."""
-
-    texts: np.ndarray  # [rows, 1 or 2] of str objects
-    labels: np.ndarray
-    prints: np.ndarray
-    clusters: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(self.texts[rows], self.labels[rows], self.prints[rows], self.clusters[rows])
-
-    def cut(self, share: float) -> tuple["_Rows", "_Rows"]:
-        mask = splits.cut(splits.strata_of(self.labels), self.clusters, share)
-        return self[~mask], self[mask]
-
-    def capped(self, cap: int | None) -> Split:
-        rows = self[splits.cap_order(splits.strata_of(self.labels), self.prints)[:cap]]
-        names, groups = np.unique(rows.clusters, return_inverse=True)
-        linked = len(names) < len(groups)
-        return Split(tuple(rows.texts.T.tolist()), rows.labels, groups if linked else None)
-
-
-@dataclass(frozen=True, eq=False)
-class _Files:
-    task: dict[str, Any]
-    rows: dict[str, _Rows]  # by role, for the files that have labels
-    classes: tuple[str, ...]
-    unlabelled: int
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean and standard deviation of the training labels, if they are numbers."""
+        labels = self.train.labels
+        return (0.0, 1.0) if self.classes else (float(labels.mean()), float(labels.std()) or 1.0)
 
 
 def load_task(
@@ -92,79 +84,35 @@ def load_task(
     val: str = "split",
     max_train_rows: int | None = None,
     max_eval_rows: int | None = None,
+    fold: tuple[int, int] | None = None,
 ) -> Task:
-    """`task` is what `fetch_task` returned. The result is shared, and must not be changed."""
+    """`task` is what `fetch_task` returned, and `fold` is as (2, 5) for the second of five.
+
+    The result is shared, and must not be changed.
+    """
     try:
-        files = _read(json.dumps(task, default=str, sort_keys=True), digest(task))
-        return _split(files, val, max_train_rows, max_eval_rows)
+        files, caps = read_files(task), (max_train_rows, max_eval_rows)
+        return _folds(files, fold[1], caps)[fold[0] - 1] if fold else _split(files, val, caps)
     except InputError as error:
         raise InputError(str(error), key=error.key or "tasks") from None
 
 
-@functools.lru_cache(maxsize=32)
-def _read(declaration: str, _contents: str) -> _Files:
-    task = json.loads(declaration)
-    task |= {role: Path(task[role]) for role in FILES if role in task}
-    read = {role: read_examples(task, role) for role in FILES if role in task}
-    files = {role: examples for role, examples in read.items() if examples}
-    if "test" in read and "test" not in files:
-        logger.warning(
-            f'{task["test"]}: no labels in a column "{task["label"]}", so it is not scored. '
-            "Give it to `orchestrate predict` after the sweep."
-        )
-    _warn_of_divided_groups(files)
-    classes: tuple[str, ...] = ()
-    if task["kind"] == "classification":
-        classes = tuple(map(class_name, task.get("classes", ()))) or find_classes(files["train"])
-    rows = {role: _rows(file, classes, task.get("decimal")) for role, file in files.items()}
-    for role in (role for role in rows if np.ptp(rows[role].labels) == 0):
-        advice = "" if role == "train" else f" If it stands for no label, remove `{role}:`."
-        raise InputError(f"{task[role]}: every row has the same label.{advice}")
-    return _Files(task, rows, classes, sum(file.unlabelled for file in files.values()))
-
-
-def _rows(examples: LabelledRows, classes: tuple[str, ...], decimal: str | None) -> _Rows:
-    texts = np.array(examples.texts, dtype=object)
-    if classes:
-        labels = np.array(class_indices(examples, classes), dtype=np.int64)
-    else:
-        labels = np.array(similarities(examples, decimal))
-    prints = splits.fingerprints(texts.T.tolist())
-    groups = [group and class_name(group) for group in examples.groups]
-    return _Rows(texts, labels, prints, splits.clusters_of(prints, groups))
-
-
-def _warn_of_divided_groups(files: dict[str, LabelledRows]) -> None:
-    trained = set(files["train"].groups) - {None}
-    for role, examples in files.items():
-        if role != "train" and (shared := trained.intersection(examples.groups)):
-            logger.warning(
-                f"{examples.path}: {len(shared):,} group(s) are also in the train file, so its "
-                "scores may be too high. Join the files to have them split by group."
-            )
-
-
 @functools.lru_cache(maxsize=64)
-def _split(files: _Files, mode: str, max_train_rows: int | None, max_eval_rows: int | None) -> Task:
-    task, labels = files.task, files.rows["train"].labels
-    train_rows, val_rows, heldout_rows = _sides(files, mode)
-    train, val = train_rows.capped(max_train_rows), val_rows.capped(max_eval_rows)
-    heldout = val if heldout_rows is val_rows else heldout_rows.capped(max_eval_rows)
-    facts: Facts = {
-        "train_rows": len(train),
-        "val_rows": len(val),
-        "unlabelled_rows": files.unlabelled,
-        "shared_texts": _shared_texts([train] if heldout is val else [train, val], heldout),
-        "no_heldout": _shared_texts([val], heldout) == len(heldout),
-    }
-    if files.classes:
-        facts["trivial"] = int(np.bincount(train.labels).argmax())
-    scale = (0.0, 1.0) if files.classes else (float(labels.min()), float(labels.max()))
-    declared = (task["name"], task["kind"], task["metric"], task["class_weight"])
-    return Task(*declared, files.classes, scale, train, val, heldout, facts, tuple(task["text"]))
+def _split(files: TaskFiles, mode: str, caps: Caps) -> Task:
+    warn_of_leaks(files)
+    return _task(files, *_sides(files, mode), caps)
 
 
-def _sides(files: _Files, mode: str) -> tuple[_Rows, _Rows, _Rows]:
+@functools.cache
+def warn_of_few_rows(name: str, val_rows: int, heldout_rows: int) -> None:
+    if min(val_rows, heldout_rows) < FEW_VAL_ROWS:
+        logger.warning(
+            f'The task "{name}" has only {val_rows:,} rows to choose by (val) and {heldout_rows:,} '
+            "to report on, so its intervals will be wide. With `folds: 5`, every row is scored."
+        )
+
+
+def _sides(files: TaskFiles, mode: str) -> tuple[Rows, Rows, Rows]:
     """Train, val and heldout. What the user's files do not give is cut from the train file."""
     train, dev, test = (files.rows.get(role) for role in FILES)
     assert train is not None
@@ -178,19 +126,74 @@ def _sides(files: _Files, mode: str) -> tuple[_Rows, _Rows, _Rows]:
         return train, dev, test
     heldout, val_share = dev or test, VAL_SHARE
     if heldout is None:
-        train, heldout = _cut(train, HELDOUT_SHARE, files.task["train"])
+        train, heldout = _cut(files, train, HELDOUT_SHARE)
         val_share /= 1 - HELDOUT_SHARE
-    return *_cut(train, val_share, files.task["train"]), heldout
+    return *_cut(files, train, val_share), heldout
 
 
-def _cut(rows: _Rows, share: float, path: Path) -> tuple[_Rows, _Rows]:
-    kept, taken = rows.cut(share)
-    if len(kept.labels) < 2:
-        raise InputError(
-            f"{path}: too few different texts, or groups, to set some aside for scoring. "
-            "Add rows, or give dev and test files."
+@functools.lru_cache(maxsize=16)
+def _folds(files: TaskFiles, count: int, caps: Caps) -> list[Task]:
+    """Each fold is the heldout of one task, whose train and val are cut from the other folds."""
+    rows = files.rows["train"] + files.rows["dev"] if "dev" in files.rows else files.rows["train"]
+    if "test" in files.rows:
+        logger.warning(
+            f"{files.task['test']} stays sealed: folds are cut from the other files. Give it to "
+            "`orchestrate predict` at the end, which prints its score."
         )
-    return kept, taken
+    fold_of = splits.deal(_strata(files, rows), rows.clusters, count)
+    if np.bincount(fold_of, minlength=count).min() < 2:
+        message = f"{files.task['train']}: too few different texts, or groups, for {count} folds."
+        raise InputError(message, "folds")
+    tasks = []
+    for fold in range(count):
+        rest = rows[fold_of != fold]
+        rest = replace(rest, clusters=splits.reshuffled(rest.clusters, fold + 1))
+        task = _task(files, *_cut(files, rest, FOLD_VAL_SHARE), rows[fold_of == fold], caps)
+        tasks.append(replace(task, facts=task.facts | {"fold": fold + 1, "folds": count}))
+    used = (s.texts for task in tasks for s in (task.heldout, task.val, task.train))
+    distinct = dict.fromkeys(row for texts in used for row in zip(*texts, strict=True))
+    pool = tuple(zip(*distinct, strict=True))
+    return [replace(task, pool=(pool,)) for task in tasks]
+
+
+def _task(files: TaskFiles, train_rows: Rows, val_rows: Rows, scored: Rows, caps: Caps) -> Task:
+    task, labels = files.task, files.rows["train"].labels
+    train, val = _capped(files, train_rows, caps[0]), _capped(files, val_rows, caps[1])
+    heldout = val if scored is val_rows else _capped(files, scored, caps[1])
+    scale = (0.0, 1.0) if files.classes else (float(labels.min()), float(labels.max()))
+    facts: Facts = {
+        "train_rows": len(train),
+        "val_rows": len(val),
+        "unlabelled_rows": files.unlabelled,
+        "shared_texts": _shared_texts([train] if heldout is val else [train, val], heldout),
+        "no_heldout": _shared_texts([val], heldout) == len(heldout),
+    }
+    trivial = labelling_of(task["kind"]).trivial(train.labels, task["metric"])
+    if trivial is not None:
+        facts["trivial"] = trivial
+    if task["metric"] in ERRORS:
+        facts["span"] = scale[1] - scale[0]
+    declared = (task["name"], task["kind"], task["metric"], task["class_weight"])
+    reading = tuple(task["text"]), {key: task[key] for key in LABEL_KEYS if key in task}
+    return Task(*declared, files.classes, scale, train, val, heldout, facts, *reading)
+
+
+def _strata(files: TaskFiles, rows: Rows) -> np.ndarray:
+    return labelling_of(files.task["kind"]).strata(rows.labels)
+
+
+def _capped(files: TaskFiles, rows: Rows, cap: int | None) -> Split:
+    return Split.of(rows[splits.cap_order(_strata(files, rows), rows.prints)[:cap]])
+
+
+def _cut(files: TaskFiles, rows: Rows, share: float) -> tuple[Rows, Rows]:
+    mask = splits.cut(_strata(files, rows), rows.clusters, share)
+    if (~mask).sum() < 2:
+        raise InputError(
+            f"{files.task['train']}: too few different texts, or groups, to set some aside for "
+            "scoring. Add rows, or give dev and test files."
+        )
+    return rows[~mask], rows[mask]
 
 
 def _shared_texts(used: list[Split], heldout: Split) -> int:

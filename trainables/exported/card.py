@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from trainables.data.labellings import labelling_of
+
 if TYPE_CHECKING:
     from trainables.minbert.model.heads import Target
 
@@ -28,7 +30,6 @@ Model.load("MODEL_DIR").predict(texts, task="NAME")  # texts, or (left, right) p
 
 def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
     origin = {key: card[key] for key in ("sweep", "arm", "trial", "seed")}
-    scores = ((name, f"{value:.4f}") for name, value in card["scores"].items())
     settings = json.dumps(card["settings"], indent=2, default=lambda path: path.name)
     blocks = [
         f"# {_text(card['sweep'])}: {_text(card['arm'])}",
@@ -36,9 +37,7 @@ def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
         *(f"> **Note.** {_text(notice)}" for notice in card["notices"]),
         _table(("Task", "Input", "Output", "Metric"), map(_task_row, tasks)),
         "## Scores",
-        "This replicate was chosen for its val score, which is therefore optimistic. These are "
-        "the scores of one seed; the sweep's report has the mean and interval over all seeds.",
-        _table(("Score", "Value"), scores),
+        *_scores(card),
         USE,
         "## Origin",
         _table(tuple(map(str.capitalize, origin)), [origin.values()]),
@@ -51,6 +50,43 @@ def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _scores(card: Mapping[str, Any]) -> list[str]:
+    """Each table says which model it is of."""
+    about = (
+        "was chosen for its val score, which is therefore optimistic. These are the scores of one "
+        "seed; the sweep's report has the mean and interval over all seeds."
+    )
+    settings, refit = card["settings"], card.get("refit")
+    if settings.get("folds"):
+        about += (
+            f" It is the model of fold {settings['fold']} of {settings['folds']}, and is scored on "
+            "that fold alone; the report has the cross-validated score."
+        )
+    if not refit:
+        return [f"This replicate {about}", _score_table(card["scores"])]
+    used = "all folds" if settings.get("folds") else "train and val together"
+    rows = ", ".join(f"{count:,} of {_text(task)}" for task, count in refit["rows"].items())
+    own = [
+        "It was trained on every row that the sweep scored, so it has no score of its own. "
+        "`orchestrate predict` scores it on a labelled file that it has not seen."
+    ]
+    if "scores" in refit:
+        own = ["It was not trained on the heldout rows:", _score_table(refit["scores"])]
+    return [
+        "### This model",
+        f"It was refitted with the settings and seed of trial {card['trial']}, on {used} (rows: "
+        f"{rows}), to epoch {refit['epochs']} of the last stage.",
+        *own,
+        f"### Trial {card['trial']}, which is another model",
+        f"That replicate had fewer rows to train on. It {about}",
+        _score_table(card["scores"]),
+    ]
+
+
+def _score_table(scores: Mapping[str, float]) -> str:
+    return _table(("Score", "Value"), ((name, f"{value:.4f}") for name, value in scores.items()))
+
+
 def index_card(folders: Mapping[str, str]) -> str:
     """The card of an export that holds a model for each task."""
     table = _table(("Task", "Folder, with its own card"), folders.items())
@@ -58,9 +94,7 @@ def index_card(folders: Mapping[str, str]) -> str:
 
 
 def _task_row(task: "Target") -> tuple[str, ...]:
-    output = f"a similarity from {task.scale[0]:g} to {task.scale[1]:g}"
-    if task.classes:
-        output = f"one of {len(task.classes)} classes: {', '.join(task.classes)}"
+    output = labelling_of(task.kind).promise(task.classes, task.scale)
     return task.name, "two texts" if task.pair else "one text", output, task.metric
 
 

@@ -14,6 +14,7 @@ from trainables.data.options import check_options
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
 from trainables.exported.model import Model, chunks
+from trainables.exported.scoring import Scored, answer_key
 from trainables.folders import replacing
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ def predict_file(
     *,
     task: str | None = None,
     text: Column | Sequence[Column] = (),
+    label: Column | Sequence[Column] = (),
+    scored: Callable[[Scored], object] | None = None,
     probabilities: bool = False,
     submission: bool = False,
     device: str = "auto",
@@ -39,10 +42,11 @@ def predict_file(
 
     `text` names the text columns, if they are not those that the task was trained on.
     `submission` writes the course's format instead. `to` appears whole or not at all.
+    `scored` is called at the end if the file has labels, in `label` or the task's own column.
     """
     file, to = Path(file), Path(to)
     options = check_options(reader_options, [file])
-    _check_request(file, to, probabilities, submission, options.decimal)
+    _check_request(file, to, probabilities, submission)
     if not isinstance(model, Model):
         model = Model.load(model, device)
     elif device != "auto":
@@ -57,12 +61,21 @@ def predict_file(
     indices = [_text_index(table, column) for column in columns]
     write = _submission(target.name, table) if submission else WRITERS[to.suffix.lower()]
     total = _check_rows(table, indices)
+    labels = [label] if isinstance(label, str | int) else list(label)
+    given = options.model_dump(exclude_none=True)
+    key = answer_key(target, table, columns, labels, given) if scored else None
+    if options.decimal and (key is None or target.classes):
+        raise InputError("decimal has no effect here, since no number is read. Remove it.")
+    if labels and not scored:
+        raise InputError("label has no effect without `scored`. Remove it.")
+    said: list[str | float] = []
 
     def rows() -> Iterator[Row]:
         done = 0
         for chunk in chunks(row.cells for row in table.rows()):
             texts = [[cells[at] for at in indices] for cells in chunk]
             frame = model.predict(texts, target.name, probabilities)
+            said.extend(frame["prediction"].tolist() if key else ())
             for cells, outputs in zip(chunk, frame.to_numpy(), strict=True):
                 yield [*cells, *(x if isinstance(x, str) else float(f"{x:.9g}") for x in outputs)]
             progress(done := done + len(chunk), total)
@@ -72,20 +85,18 @@ def predict_file(
             write(out, _output_names(table.columns, added), rows())
     except OSError as error:
         raise InputError(f"cannot write {to}: {error.strerror or error}.") from None
+    if key and scored:
+        scored(key.against(dict(zip((row.line for row in table.rows()), said, strict=True))))
     return total
 
 
-def _check_request(
-    file: Path, to: Path, probabilities: bool, submission: bool, decimal: str | None
-) -> None:
+def _check_request(file: Path, to: Path, probabilities: bool, submission: bool) -> None:
     if to.is_dir() or not (submission or to.suffix.lower() in WRITERS):
         raise InputError(f"{to}: name an output file that ends in {', '.join(WRITERS)}.")
     if to.exists() and file.exists() and to.samefile(file):
         raise InputError(f"{to} is the input file. Name another for the predictions.")
     if submission and probabilities:
         raise InputError("a submission file has no place for probabilities.")
-    if decimal:
-        raise InputError("decimal has no effect here, since no label is read. Remove it.")
 
 
 def _text_index(table: Table, column: Column) -> int:

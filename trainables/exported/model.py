@@ -11,6 +11,7 @@ import pandas as pd
 from safetensors import SafetensorError
 
 from trainables.data.cells import SURROGATE, clean
+from trainables.data.labellings import labelling_of
 from trainables.data.options import MAX_FIELD_CHARACTERS
 from trainables.errors import InputError, suggest
 from trainables.minbert.config.settings import WrittenSettings
@@ -55,19 +56,22 @@ class Model:
     ) -> pd.DataFrame:
         """One row for each text, or (left, right) pair; a Series or a DataFrame keeps its index.
 
-        `prediction` holds the name of a class, or a similarity on the task's scale.
+        `prediction` holds the name of a class, the names that apply joined by commas, or a number.
         With `probabilities`, a column `probability_<class>` follows for each class.
         """
         target = self.task(task)
         if probabilities and not target.classes:
-            raise InputError(f'"{target.name}" is a similarity task, which has no probabilities.')
+            raise InputError(
+                f'"{target.name}" is a {target.kind} task, which has no probabilities.'
+            )
         rows = _checked_rows(texts, 1 + target.pair)
         parts = [self._outputs(target, chunk) for chunk in chunks(rows)]
         outputs = np.concatenate(parts) if parts else self._outputs(target, [])
         index = texts.index if isinstance(texts, pd.Series | pd.DataFrame) else None
         if not target.classes:
             return pd.DataFrame({"prediction": outputs}, index)
-        columns = {"prediction": np.array(target.classes)[outputs.argmax(1)]}
+        answers = self._by_task[target.name].decide(target.name, outputs)
+        columns = {"prediction": labelling_of(target.kind).decode(answers, target.classes)}
         if probabilities:
             columns |= {
                 f"probability_{name}": outputs[:, at] for at, name in enumerate(target.classes)

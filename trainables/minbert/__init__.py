@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainables.contract import CheckedConfig, CostEstimate, FetchedConfig, WrittenConfig
+from trainables.contract import CheckedConfig, CostEstimate, FetchedConfig, Mode, WrittenConfig
+from trainables.data.kinds import ERRORS
 from trainables.minbert.config import checking, identity, relevance, settings
 from trainables.minbert.config.checking import settings_schema as settings_schema
 from trainables.trial import Trial
@@ -41,6 +42,11 @@ def train_check(config: WrittenConfig, folder: Path) -> CheckedConfig:
 
 def train_metrics(config: CheckedConfig) -> list[str]:
     return ["overall", *(task["name"] for task in config["tasks"])]
+
+
+def train_modes(config: CheckedConfig) -> dict[str, Mode]:
+    errors = [task["name"] for task in config["tasks"] if task["metric"] in ERRORS]
+    return {name: "min" if name in errors else "max" for name in train_metrics(config)}
 
 
 def train_gpu_share(config: FetchedConfig) -> float:

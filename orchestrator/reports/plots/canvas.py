@@ -20,6 +20,7 @@ from matplotlib.ticker import MaxNLocator
 
 from orchestrator.reports.cells import ranked_on_val
 from orchestrator.reports.document import Images
+from orchestrator.reports.folds import fold_of
 from orchestrator.reports.results import Results
 from orchestrator.reports.wording import shortened
 
@@ -145,7 +146,10 @@ def legend_of(colours: Mapping[str, str], drawn: Sequence[str]) -> dict[str, str
 
 
 def parts_of(results: Results) -> list[str]:
-    return list(dict.fromkeys(study.part for arm in results.arms for study in arm.studies))
+    """The first fold stands for the others."""
+    studies = [study for arm in results.arms for study in arm.studies]
+    later = {study.part for study in studies if fold_of(study) > 1}
+    return list(dict.fromkeys(study.part for study in studies if study.part not in later))
 
 
 def numbered(name: str, index: int) -> str:

@@ -18,16 +18,45 @@ from orchestrator.reports.plots.canvas import (
 )
 from orchestrator.reports.tables import class_name
 from orchestrator.reports.wording import shortened
+from trainables.data.metrics import SCORERS
 
+OUTCOME_COLOURS = ("#0B4F8A", "#C8C8C8", "#E69F00")
 MOST_ANNOTATED = 10
 MOST_NAMED = 24
 MOST_CLASSES = 300
 
 
 def prediction_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figure]:
-    if arms[0].of_classes:
-        return confusion_plots(task, index, arms)
-    return [] if arms[0].examples.scorer == "mean" else similarity_plots(task, index, arms)
+    draw = {"classes": confusion_plots, "sets": label_plots, "numbers": scatter_plots}.get(
+        SCORERS[arms[0].examples.scorer].answers
+    )
+    return draw(task, index, arms) if draw else []
+
+
+def label_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figure]:
+    labels = labels_of(arms[0].examples)
+    shown = np.argsort(-labels.sum(0), kind="stable")[:MOST_NAMED]
+    names = [shortened(class_name(arms[0].examples, entry), 18) for entry in shown]
+    height = max(0.16 * len(shown), 1.0)
+    canvas, axes = panels(len(arms), 2, height, left=text_width(names) + 0.3, widest=2.5)
+    for panel, answers in zip(axes, arms, strict=True):
+        said, true = answers.values[..., shown].mean(0), labels[:, shown]
+        counts = [(a * b).sum(0) for a, b in ((said, true), (1 - said, true), (said, 1 - true))]
+        starts = np.cumsum(counts, axis=0) - counts
+        for count, start, colour in zip(counts, starts, OUTCOME_COLOURS, strict=True):
+            panel.barh(range(len(shown)), count, left=start, color=colour)
+        panel.set(xlabel="rows", yticks=[], ylim=(len(shown) - 0.5, -0.5))
+        set_title(panel, answers.arm)
+    widest = max(panel.get_xlim()[1] for panel in axes)
+    for panel in axes:
+        panel.set_xlim(0, widest)
+    axes[0].set_yticks(range(len(names)), names)
+    which = "each label" if len(shown) == labels.shape[1] else f"the {len(shown)} commonest labels"
+    caption = (
+        f"For {which} of {task}, as a mean over seeds: the rows where it was found (dark blue), "
+        "missed (grey), and wrongly added (orange)."
+    )
+    return [Figure(numbered("predictions", index), caption, images(canvas))]
 
 
 def confusion_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figure]:
@@ -75,7 +104,7 @@ def draw_confusion(panel: Axes, shares: np.ndarray) -> None:
     panel.spines[:].set_visible(False)
 
 
-def similarity_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figure]:
+def scatter_plots(task: str, index: int, arms: Sequence[Answers]) -> list[Figure]:
     canvas, axes = panels(len(arms), 2, 2.1, widest=2.5)
     for panel, answers in zip(axes, arms, strict=True):
         labels, values = labels_of(answers.examples), answers.values[0]

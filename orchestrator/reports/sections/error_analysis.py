@@ -12,6 +12,7 @@ from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_pl
 from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables, class_name
 from orchestrator.reports.wording import counted, one_line, quoted, with_span
+from trainables.data.metrics import SCORERS
 
 EXAMPLES = 5
 TEXT_LENGTH = 240
@@ -94,8 +95,12 @@ def worst_table(ranked: Sequence[Answers], quote: bool) -> list[Block]:
         note += f", which gets {counted(int((best.errors == 1).sum()), 'row')} wrong at every seed."
     elif best.examples.scorer == "mean":
         note = f"The rows on which {quoted(best.arm)} scores worst."
-    else:
+    elif best.of_sets:
+        note += ", by the number of labels that are missed or added."
+    elif SCORERS[best.examples.scorer].mode == "max":
         note += ", with predictions and labels each standardised."
+    else:
+        note += "."
     return example_table(note, worst_rows(best, ranked), [best], quote)
 
 

@@ -145,9 +145,11 @@ def below_trivial(metric: ShownMetric) -> str:
     rows = [
         row
         for row in metric.rows
-        if row.mean <= metric.trivial and not {"collapsed", "other-rows"} & {*row.flags.split()}
+        if SIGNS[metric.mode] * (row.mean - metric.trivial) <= 0
+        and not {"collapsed", "other-rows"} & {*row.flags.split()}
     ]
-    if not rows or metric.mode != "max" or metric.scorer == OVERALL:
+    if not rows or not metric.mode or metric.scorer == OVERALL:
         return ""
     verb = "scores" if len(rows) == 1 else "score"
-    return f"{names(rows)} {verb} no higher than the trivial predictor"
+    better = "higher" if metric.mode == "max" else "better"
+    return f"{names(rows)} {verb} no {better} than the trivial predictor"

@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.document import Block, PageCell, PageTable
 from orchestrator.reports.flags import FLAGS
+from orchestrator.reports.folds import fold_of
 from orchestrator.reports.results import Results
 from orchestrator.reports.summary import (
     ShownMetric,
@@ -17,6 +18,7 @@ from orchestrator.reports.summary import (
     verdict_mark,
 )
 from orchestrator.reports.wording import listed, number, quoted
+from trainables.data.kinds import ERRORS
 
 METRICS_PER_TABLE = 4
 
@@ -103,6 +105,13 @@ def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
         sentences.append("Bold: clearly ahead of every other arm.")
     if any(metric.scorer == OVERALL for metric in metrics):
         sentences.append("Overall is the mean over tasks, with a correlation r as (1 + r) / 2.")
+        if any(metric.scorer in ERRORS for metric in metrics):
+            sentences.append("An error counts as 1 minus its share of the labels' range.")
+    if folds := max(fold_of(study) for arm in results.arms for study in arm.studies):
+        sentences.append(
+            f"Cross-validated in {folds} folds, each tuned on its own. The intervals are widened, "
+            "since folds share training rows."
+        )
     if any(math.isfinite(metric.trivial) for metric in metrics):
         sentences.append("The trivial predictor always gives the commonest class, or one value.")
     if any(known(scores, metric) for scores in results.references.values() for metric in metrics):

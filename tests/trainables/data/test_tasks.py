@@ -234,7 +234,7 @@ def test_labels_that_look_alike_are_refused_until_listed(load, twin):
         ([*numbered([0, 1] * 9), ["Total", 9]], {}, "train.csv:20: this is a row of totals"),
         (SKEWED, {"label": 1}, "must be different columns"),
         (SKEWED, {"label": 3}, "no column 3; positions run from 1 to 2"),
-        (pairs([1, 2, "high"]), SIMILARITY, 'train.csv:4: the similarity "high" is not'),
+        (pairs([1, 2, "high"]), SIMILARITY, 'train.csv:4: the label "high" is not'),
         (pairs([1, 2, "1e999"]), SIMILARITY, "is not a plain number"),
         (pairs(["1,5", "1.234"]), SIMILARITY, "train.csv:3: .*Use one mark"),
         (pairs([3] * 9), SIMILARITY, "every row has the same label"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trainables.contract import CheckedConfig, FetchedConfig
 from trainables.data.sources import fetch_task
+from trainables.data.tasks import warn_of_few_rows
 from trainables.errors import InputError
 from trainables.keys import Config
 from trainables.minbert.config import pretrained
@@ -26,6 +27,9 @@ def fetch(checked: CheckedConfig, data_dir: Path | None, sample: bool) -> Fetche
         fetched["contrastive"] = checked["contrastive"] | {"positives": positives}
     settings = parse(fetched)
     loaded = load_tasks(settings)
+    for declared, task in zip(checked["tasks"], loaded, strict=True):
+        if "train" in declared and not (settings.folds or settings.max_eval_rows):
+            warn_of_few_rows(task.name, len(task.val), len(task.heldout))
     if settings.contrastive and settings.contrastive.positives != "dropout":
         contrastive_examples(settings, settings.contrastive, loaded)
     return FetchedConfig(fetched)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainables.contract import CheckedConfig
+from trainables.data.kinds import KINDS
 from trainables.errors import InputError
 from trainables.keys import Config
 from trainables.minbert.config.identity import SPEED_SETTINGS
@@ -36,14 +37,20 @@ def losses(stages: Sequence[Stage], task: str, default: str) -> list[str]:
     return [stage.similarity_loss for stage in supervising(stages, task)] or [default]
 
 
+def _is_similarity(task: Config) -> bool:
+    return KINDS[task["kind"]].compares_vectors
+
+
 def uses_head(task: Config, loss: str) -> bool:
-    return task["kind"] == "classification" or loss not in COSINE_LOSSES
+    return not _is_similarity(task) or loss not in COSINE_LOSSES
 
 
 def check_combination(config: CheckedConfig) -> None:
     """Refuse settings of one model that cannot work together."""
     settings = parse(config)
     contrastive, finetune = settings.contrastive, settings.finetune
+    if settings.folds and settings.val == "dev":
+        raise InputError("Each fold cuts its own val, so remove `val: dev` or `folds`.", "folds")
     for task in settings.tasks if settings.pair_input == "joint" else []:
         for loss in losses(settings.stages, task["name"], settings.similarity_loss):
             if not uses_head(task, loss):
@@ -76,7 +83,16 @@ def _drawn(settings: Settings, stage: Stage) -> list[Config]:
 
 
 def parts(config: CheckedConfig) -> dict[str, CheckedConfig]:
-    return {} if config["multitask"] else {t["name"]: _part(config, t) for t in config["tasks"]}
+    """A model for each task, each fold, or both. A fold has its own search, since settings chosen
+    on the val rows of one fold would be chosen by the scored rows of another."""
+    tasks = {} if config["multitask"] else {t["name"]: _part(config, t) for t in config["tasks"]}
+    if not config["folds"]:
+        return tasks
+    return {
+        f"{name}/fold-{fold}".removeprefix("/"): CheckedConfig(part | {"fold": fold})
+        for name, part in (tasks or {"": config}).items()
+        for fold in range(1, config["folds"] + 1)
+    }
 
 
 def _part(config: CheckedConfig, task: Config) -> CheckedConfig:
@@ -141,7 +157,7 @@ def _unused_by_heads(config: CheckedConfig, settings: Settings) -> dict[str, str
         trained = supervising(stages, task["name"])
         return not trained or any(not config[stage.name]["similarity_loss"] for stage in trained)
 
-    similarities = [task for task in tasks if task["kind"] == "similarity"]
+    similarities = list(filter(_is_similarity, tasks))
     if not any(task["pair"] for task in tasks):
         idle["pair_input"] = idle["features"] = "no task has pairs of texts"
     elif settings.pair_input == "joint":
@@ -161,7 +177,7 @@ def _unused_in_stage(settings: Settings, stage: Stage) -> dict[str, str]:
     if isinstance(stage, Contrastive):
         return {} if stage.positives in POSITIVES else {"tasks": "it trains on a triplet file"}
     tasks, idle = _drawn(settings, stage), {}
-    if all(task["kind"] != "similarity" for task in tasks):
+    if not any(map(_is_similarity, tasks)):
         idle["similarity_loss"] = "this stage trains no similarity task"
     if isinstance(stage, Finetune) and not stage.contrastive_weight:
         idle["temperature"] = "finetune.contrastive_weight is 0"

@@ -100,6 +100,9 @@ class WrittenSettings(Declared):
     encoder: Annotated[Literal["minbert", "huggingface"], about("Whose code runs it.")] = "minbert"
     tasks: Annotated[ListOf[Any], about("Built-in names, or your own.")] = ["sst", "quora", "sts"]
     val: Annotated[Literal["split", "dev"], about("dev chooses and reports on one file.")] = "split"
+    folds: Annotated[
+        int | None, whole(2, 20), WHOLE, about("Cross-validates, so that every row is scored.")
+    ] = None
     max_train_rows: Annotated[Count | None, about("A cap per task, and on a triplet file.")] = None
     max_eval_rows: Annotated[int | None, whole(2), WHOLE, about("Caps val and heldout.")] = None
     max_length: Annotated[
@@ -135,6 +138,7 @@ class Settings(WrittenSettings):
     """A fetched config, as the training code reads it. A triplet file is a Path by now."""
 
     model: list[Path]  # type: ignore[assignment]
+    fold: int | None = None  # from 1: the one that this model is scored on
 
     @property
     def stages(self) -> list[Stage]:

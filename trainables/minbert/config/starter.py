@@ -6,18 +6,23 @@ import re
 import shlex
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trainables.data.declaration import FILES, check_task
 from trainables.data.guessing import guess_task
+from trainables.data.kinds import KINDS, Kind
+from trainables.data.labellings import labelling_of
 from trainables.data.options import check_options
 from trainables.data.sources import fetch_task
-from trainables.data.tasks import Task, load_task
+from trainables.data.task_files import read_files
+from trainables.data.tasks import FEW_VAL_ROWS, Task, load_task, warn_of_few_rows
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+FOLDS = 5
 MAX_ROWS = 20_000  # of a split, which keeps a first sweep to minutes on a CPU
 PLAIN_WORD = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z][a-z0-9_./-]*", re.IGNORECASE)
 
@@ -41,13 +46,7 @@ search:                        # tuned for each row on its own, with the same bu
 trials: 6                      # search trials per row
 seeds: 5                       # fresh reruns of each row's winner, which make the table
 """
-HINTS = {
-    "classification": [
-        "# metric: macro_f1       # or matthews; the default is accuracy",
-        "# class_weight: balanced # makes rare classes count as much as common ones",
-    ],
-    "similarity": ["# metric: spearman       # the default is pearson"],
-}
+WEIGHT_HINT = "# class_weight: balanced # makes rare classes count as much as common ones"
 GROUP_HINT = "# group: COLUMN          # keeps the rows of one author or document on one side"
 
 
@@ -56,12 +55,13 @@ def starter_spec(
     spec_path: Path,
     *,
     text: Sequence[str | int] = (),
-    label: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
+    kind: str | None = None,
     **reader_options: Any,
 ) -> str:
     """The text of a spec for `data_file`, whose paths work once it is saved as `spec_path`."""
     options = check_options(reader_options, [data_file])
-    task = guess_task(data_file, options, text, label)
+    task = guess_task(data_file, options, text, label, kind)
     task |= {key: value for key, value in reader_options.items() if value is not None}
     checked = check_task(task, Path.cwd())
     logger.info(
@@ -71,8 +71,7 @@ def starter_spec(
     folder = spec_path.absolute().parent
     task |= {role: _path_from(folder, task[role]) for role in FILES if role in task}
     try:
-        loaded = load_task(fetch_task(checked, None, sample=False))
-        remark, sizes = _describe(loaded), _caps(loaded)
+        remark, sizes = _sizes(fetch_task(checked, None, sample=False))
     except InputError as error:  # the cure may be a key of the very spec that is being written
         logger.warning(f"The spec needs your attention before a sweep. {error}")
         remark, sizes = f"To be mended first: {error}", ""
@@ -96,19 +95,37 @@ def _task_block(task: dict[str, Any], remark: str) -> str:
     if any(isinstance(column, int) for column in [*task["text"], task["label"]]):
         lines.append("# Numbers are the positions of columns, counted from 1.")
     lines += [f"# {line}" for line in textwrap.wrap(_printable(remark), 88)]
-    lines += [*HINTS[task["kind"]], GROUP_HINT]
+    lines += _hints(KINDS[task["kind"]])
     return "    - " + "\n      ".join(lines)
 
 
-def _describe(task: Task) -> str:
-    labels = f"Similarities from {task.scale[0]:g} to {task.scale[1]:g}"
-    if task.classes:
-        share = (task.train.labels == task.facts["trivial"]).mean()
-        labels = f"{len(task.classes)} classes, the commonest with {share:.0%} of the rows"
+def _hints(kind: Kind) -> list[str]:
+    default, second, *others = kind.metrics
+    more = "".join(f"or {metric}, " for metric in others)
+    metric = f"{f'# metric: {second}':<25}# {more}in place of {default}"
+    return [metric, *[WEIGHT_HINT] * ("class_weight" in kind.keys), GROUP_HINT]
+
+
+def _sizes(fetched: dict[str, Any]) -> tuple[str, str]:
+    """A remark on the task's rows, and the settings that suit their number."""
+    task, files = load_task(fetched), read_files(fetched).rows
+    labels = labelling_of(task.kind).describe(files["train"].labels, task.classes)
+    # Someone who brings a test file means it to be the table's.
+    if min(len(task.val), len(task.heldout)) < FEW_VAL_ROWS and "test" not in files:
+        rows = sum(map(len, files.values()))
+        with suppress(InputError):  # too few groups
+            load_task(fetched, fold=(1, FOLDS))
+            logger.warning(
+                f"One split would leave only {len(task.val):,} rows to choose by (val) and "
+                f"{len(task.heldout):,} to report on, so the spec sets `folds: {FOLDS}`."
+            )
+            why = f"# scores all {rows:,} rows, at {FOLDS} times the trials"
+            return f"Labels: {labels}.", f"  {f'folds: {FOLDS}':<29}{why}\n" + _caps(task)
+    warn_of_few_rows(task.name, len(task.val), len(task.heldout))
     return (
-        f"{labels}. {len(task.train):,} rows to train on, {len(task.val):,} to choose by (val) "
-        f"and {len(task.heldout):,} to report on (heldout)."
-    )
+        f"Labels: {labels}. {len(task.train):,} rows to train on, {len(task.val):,} to choose by "
+        f"(val) and {len(task.heldout):,} to report on (heldout)."
+    ), _caps(task)
 
 
 def _caps(task: Task) -> str:

@@ -99,21 +99,26 @@ class TokenReader(Reader):
         return self.network.vectors(batch.flat(self.tokens.gather(indices)), batch, rate)
 
 
-def _load(shards: list[Path], name: str) -> np.ndarray:
-    return np.concatenate([np.load(shard / f"{name}.npy", mmap_mode="r") for shard in shards])
+Picked = np.ndarray | slice  # the texts of the shards that a reader is for
+
+
+def _load(shards: list[Path], name: str, picked: Picked) -> np.ndarray:
+    parts = [np.load(shard / f"{name}.npy", mmap_mode="r") for shard in shards]
+    return np.concatenate(parts)[picked]
 
 
 class StateReader(Reader):
     """Token states stay on disk, mapped into memory, and are gathered batch by batch."""
 
-    def __init__(self, shards: list[Path], depth: int, network: Network) -> None:
+    def __init__(self, shards: list[Path], depth: int, network: Network, picked: Picked) -> None:
         self.depth, self.network, self.hardware = depth, network, network.hardware
-        self.lengths, self.cut = _load(shards, "lengths"), _load(shards, "cut")
-        self.first_means = _load(shards, "first_mean")
+        self.lengths, self.cut = _load(shards, "lengths", picked), _load(shards, "cut", picked)
+        self.first_means = _load(shards, "first_mean", picked)
         self.states: list[np.ndarray] = []
         for shard in shards:
             ends = np.load(shard / "lengths.npy").cumsum()
             self.states += np.split(_map(shard / "states.npy"), ends[:-1])
+        self.states = [self.states[at] for at in np.arange(len(self.states))[picked]]
 
     def read(self, indices: np.ndarray, rate: float = 0.0) -> Tensor:
         batch = self.network.batch(self.lengths[indices])
@@ -130,10 +135,12 @@ def _map(path: Path) -> np.ndarray:
 
 
 class VectorReader(Reader):
-    def __init__(self, shards: list[Path], pooling: str, hardware: Hardware) -> None:
+    def __init__(
+        self, shards: list[Path], pooling: str, hardware: Hardware, picked: Picked
+    ) -> None:
         self.hardware = hardware
-        self.lengths, self.cut = _load(shards, "lengths"), _load(shards, "cut")
-        self.vectors = hardware.tensor(_load(shards, pooling))
+        self.lengths, self.cut = _load(shards, "lengths", picked), _load(shards, "cut", picked)
+        self.vectors = hardware.tensor(_load(shards, pooling, picked))
 
     def read(self, indices: np.ndarray, rate: float = 0.0) -> Tensor:
         return self.vectors.index_select(0, self.hardware.tensor(indices))

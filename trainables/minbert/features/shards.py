@@ -82,8 +82,8 @@ def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
     for task in load_tasks(settings):
         splits = [task.train] if task.name in stage.tasks else []
         splits += [task.val, task.heldout] if stage is settings.stages[-1] else [task.val]
-        for split in splits:
-            yield distinct(split.texts, settings.pair_input == "joint").texts
+        for columns in task.pool or [split.texts for split in splits]:
+            yield distinct(columns, settings.pair_input == "joint").texts
 
 
 def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]:

@@ -1,17 +1,17 @@
 """The texts that a model trains on and is scored on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
+from trainables.data.labellings import labelling_of
+from trainables.data.tasks import Columns as Columns
 from trainables.data.tasks import Task, load_task, load_triplets
 from trainables.errors import InputError
 from trainables.minbert.config.settings import Contrastive, Settings
 
-Columns = Sequence[Sequence[str]]
 Text = tuple[str, ...]  # what is encoded as one sequence: a text, or the two of a joint pair
 
 MATCHING_CLASSES = ("1", "true", "yes", "duplicate", "paraphrase", "entailment")
@@ -38,13 +38,8 @@ def distinct(columns: Columns, joint: bool = False) -> Inputs:
 
 def load_tasks(settings: Settings) -> list[Task]:
     caps = settings.max_train_rows, settings.max_eval_rows
-    return [load_task(task, settings.val, *caps) for task in settings.tasks]
-
-
-def unit_labels(task: Task) -> np.ndarray:
-    """Training similarities, scaled to 0..1."""
-    low, high = task.scale
-    return (task.train.labels - low) / (high - low)
+    fold = (settings.fold or 1, settings.folds) if settings.folds else None
+    return [load_task(task, settings.val, *caps, fold) for task in settings.tasks]
 
 
 def contrastive_examples(
@@ -63,14 +58,16 @@ def contrastive_examples(
 
 
 def _matching_pairs(task: Task) -> Columns:
-    if task.kind == "similarity":
-        matches = unit_labels(task) >= MATCHING_SIMILARITY
+    if not task.classes:
+        low, high = task.scale
+        matches = (task.train.labels - low) / (high - low) >= MATCHING_SIMILARITY
         wanted = "in the top fifth of its scale"
     else:
         classes = [i for i, name in enumerate(task.classes) if name.lower() in MATCHING_CLASSES]
         # Among more than two numbered classes, "1" says nothing about a match.
         is_clear = len(classes) == 1 and (len(task.classes) == 2 or "1" not in task.classes)
-        matches = np.isin(task.train.labels, classes if is_clear else [])
+        names = labelling_of(task.kind).decode(task.train.labels, task.classes)
+        matches = np.isin(names, [task.classes[at] for at in classes if is_clear])
         wanted = f"of one clearly matching class (named one of {', '.join(MATCHING_CLASSES)})"
     if matches.sum() < 2:
         raise InputError(

@@ -1,15 +1,16 @@
 """The linear head of each task, on pooled vectors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainables.data.kinds import KINDS
 from trainables.minbert.config.settings import COSINE_LOSSES
 from trainables.minbert.model.dropout import dropout
-from trainables.minbert.model.losses import SIMILARITY_LOSSES
+from trainables.minbert.model.outputs import OUTPUTS
+from trainables.minbert.model.outputs import Target as Target
 from trainables.minbert.training.randomness import stream_seed
 
 PAIR_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -19,19 +20,6 @@ PAIR_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "product": lambda u, v: u * v,
     "cosine": lambda u, v: functional.cosine_similarity(u, v)[:, None],
 }
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a head predicts."""
-
-    name: str
-    kind: str
-    pair: bool
-    metric: str
-    classes: tuple[str, ...]
-    scale: tuple[float, float]
-    text: tuple[str | int, ...] = ()  # the columns that held its texts
 
 
 def seeded_linear(inputs: int, outputs: int, seed: int) -> nn.Linear:
@@ -47,8 +35,10 @@ class Head(nn.Module):
         self.target = target
         self.features = [function for name, function in PAIR_FEATURES.items() if name in features]
         width = self._inputs(torch.zeros(1, 2, hidden)).shape[1]
-        outputs = len(target.classes) if target.kind == "classification" else 1
-        self.linear = seeded_linear(width, outputs, stream_seed(seed, "head", target.name))
+        self.output = OUTPUTS[KINDS[target.kind].output](target)
+        self.linear = seeded_linear(
+            width, self.output.width, stream_seed(seed, "head", target.name)
+        )
 
     def _inputs(self, vectors: Tensor) -> Tensor:
         if not self.features:
@@ -57,22 +47,16 @@ class Head(nn.Module):
         return torch.cat([feature(u, v) for feature in self.features], dim=1)
 
     def is_bypassed(self, loss: str) -> bool:
-        return self.target.kind == "similarity" and loss in COSINE_LOSSES
+        return KINDS[self.target.kind].compares_vectors and loss in COSINE_LOSSES
 
     def forward(self, vectors: Tensor, loss: str, rate: float = 0.0) -> Tensor:
-        """[rows, 1 or 2, hidden] -> logits [rows, classes], or [rows] for a similarity."""
+        """[rows, 1 or 2, hidden] -> logits [rows, width]."""
         if self.is_bypassed(loss):
-            return functional.cosine_similarity(vectors[:, 0], vectors[:, 1])
-        outputs = self.linear(dropout(self._inputs(vectors), rate))
-        return outputs if self.target.kind == "classification" else outputs[:, 0]
+            return functional.cosine_similarity(vectors[:, 0], vectors[:, 1])[:, None]
+        return self.linear(dropout(self._inputs(vectors), rate))
 
     def predict(self, vectors: Tensor, loss: str) -> Tensor:
-        """Class probabilities, or similarities on the task's own scale."""
-        outputs = self(vectors, loss)
-        if self.target.kind == "classification":
-            return outputs.softmax(1)
-        low, high = self.target.scale
-        return low + (high - low) * SIMILARITY_LOSSES[loss].predict(outputs)
+        return self.output.predict(self(vectors, loss), loss)
 
 
 class Heads(nn.Module):

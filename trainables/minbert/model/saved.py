@@ -23,7 +23,7 @@ from trainables.minbert.model.heads import Heads, Target
 from trainables.minbert.training.hardware import Hardware, choose
 from trainables.minbert.training.trial_model import IndexedRows, TrialModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks some fields of a Target, which have defaults
 DESCRIPTION = "model.json"
 
 
@@ -62,7 +62,7 @@ class SavedModel:
         self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
 
     def predict(self, task: str, columns: Columns) -> np.ndarray:
-        """Class probabilities [rows, classes], or similarities [rows] on the task's scale."""
+        """Probabilities [rows, classes], or numbers [rows] on the task's scale."""
         if task not in self.tasks:
             raise InputError(f'The model has no task "{task}". {suggest(task, self.tasks)}')
         target = self.tasks[task]
@@ -75,6 +75,10 @@ class SavedModel:
         tokens = tokenize(self._files, inputs.texts, self.settings.max_length, keep=False)
         rows = IndexedRows(TokenReader(tokens, self._network), inputs.rows)
         return rows.predict(self._heads.by_task[task], self._losses[task])
+
+    def decide(self, task: str, predicted: np.ndarray) -> np.ndarray:
+        """From what `predict` gave to the form of the task's labels."""
+        return self._heads.by_task[task].output.decide(predicted)
 
     def save_encoder(self, folder: Path) -> None:
         """Write the encoder and its tokenizer in Hugging Face's layout."""
@@ -91,13 +95,13 @@ def _read_description(folder: Path) -> dict[str, Any]:
         description = json.loads((folder / DESCRIPTION).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no saved minBERT model: {error}") from None
-    if description.get("format_version") != FORMAT_VERSION:
+    if description.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{folder} was saved in a format that this version cannot read.")
     return description
 
 
 def _target(task: dict[str, Any]) -> Target:
-    tuples: dict[str, Any] = {key: tuple(task.get(key, ())) for key in ("classes", "scale", "text")}
+    tuples: dict[str, Any] = {k: tuple(v) for k, v in task.items() if isinstance(v, list)}
     return Target(**task | tuples)
 
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from trainables.cache import Cache
 from trainables.contract import CostEstimate, FetchedConfig
-from trainables.data.tasks import Split, Task
+from trainables.data.labellings import labelling_of
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
@@ -23,7 +22,6 @@ from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
 
 FLOAT_BYTES = 4
-LISTED_CLASSES = 6
 
 
 def plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
@@ -107,21 +105,14 @@ def _sharing(
 
 def _data(models: list[Settings]) -> list[dict[str, Any]]:
     rows = {
-        (task.name, name, len(split), _balance(task, split)): None
+        (
+            task.name,
+            name,
+            len(split),
+            labelling_of(task.kind).describe(split.labels, task.classes),
+        ): None
         for model in models
         for task in load_tasks(model)
         for name, split in (("train", task.train), ("val", task.val), ("heldout", task.heldout))
     }
     return [dict(zip(("task", "split", "rows", "labels"), row, strict=True)) for row in rows]
-
-
-def _balance(task: Task, split: Split) -> str:
-    labels = split.labels
-    if task.kind == "similarity":
-        return f"{labels.min():g} to {labels.max():g}, mean {labels.mean():.2f}"
-    shares = np.bincount(labels, minlength=len(task.classes)) / len(labels)
-    if len(shares) > LISTED_CLASSES:
-        return f"{len(shares)} classes, from {shares.min():.1%} to {shares.max():.1%} each"
-    return ", ".join(
-        f"{name}: {share:.0%}" for name, share in zip(task.classes, shares, strict=True)
-    )

@@ -11,7 +11,7 @@ from trainables.minbert.config.relevance import losses
 from trainables.minbert.config.settings import Stage
 from trainables.minbert.training.trial_model import IndexedRows, TrialModel
 
-Predictions = dict[str, np.ndarray]  # by task: class probabilities, or similarities
+Predictions = dict[str, np.ndarray]  # by task: probabilities, or numbers
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Evaluation:
     def of(cls, model: TrialModel, stage: Stage, split: str) -> "Evaluation":
         settings = model.settings
         so_far = settings.stages[: settings.stages.index(stage) + 1]
-        rows = {task.name: model.rows(getattr(task, split).texts, stage) for task in model.tasks}
+        rows = {
+            task.name: model.rows(getattr(task, split).texts, stage, pool=task.pool)
+            for task in model.tasks
+        }
         last = {name: losses(so_far, name, settings.similarity_loss)[-1] for name in rows}
         return cls(model, split, rows, last)
 
@@ -35,18 +38,24 @@ class Evaluation:
             name: rows.predict(heads[name], self.losses[name]) for name, rows in self.rows.items()
         }
 
+    def calibrate(self, predictions: Predictions) -> None:
+        """Heads that need a threshold choose it here."""
+        assert self.split == "val"
+        for task in self.model.tasks:
+            if np.isfinite(predicted := predictions[task.name]).all():
+                self.model.heads.by_task[task.name].output.calibrate(predicted, task.val.labels)
+
     def score(self, predictions: Predictions) -> dict[str, float]:
         tasks = self.model.tasks
         scores = {task.name: self._score(task, predictions[task.name]) for task in tasks}
-        scores["overall"] = metrics.overall((task.metric, scores[task.name]) for task in tasks)
+        scores["overall"] = metrics.overall(
+            [(task.scorer, scores[task.name]) for task in tasks],
+            [task.facts.get("span", 1.0) for task in tasks],
+        )
         return {f"{self.split}/{name}": value for name, value in scores.items()}
 
     def _score(self, task: Task, outputs: np.ndarray) -> float:
         if not np.isfinite(outputs).all():
             return math.nan  # the argmax of NaNs would pass for a prediction
-        return metrics.score(task.metric, getattr(task, self.split).labels, decide(outputs))
-
-
-def decide(outputs: np.ndarray) -> np.ndarray:
-    """Class indices from probabilities; similarities as they are."""
-    return outputs.argmax(1) if outputs.ndim == 2 else outputs.astype(np.float64)
+        answers = self.model.heads.by_task[task.name].output.decide(outputs)
+        return metrics.score(task.scorer, getattr(task, self.split).labels, answers)

@@ -85,6 +85,7 @@ class Loop:
         }
         if is_scored:
             self.predictions = self.val.predict()
+            self.val.calibrate(self.predictions)
             update |= self.val.score(self.predictions)
         return update
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from trainables.data.tasks import Task
 from trainables.minbert.config.settings import Contrastive, Finetune, Stage, Supervised
-from trainables.minbert.features.texts import Columns, contrastive_examples, unit_labels
+from trainables.minbert.features.texts import Columns, contrastive_examples
 from trainables.minbert.model.dropout import dropout
 from trainables.minbert.model.heads import seeded_linear
-from trainables.minbert.model.losses import SIMILARITY_LOSSES, classification_loss, nt_xent
+from trainables.minbert.model.losses import nt_xent
 from trainables.minbert.training.randomness import stream_seed
 from trainables.minbert.training.trial_model import TrialModel
 
@@ -67,7 +67,7 @@ def _contrastive(
 
 def _supervised(model: TrialModel, stage: Supervised, task: Task) -> Source:
     settings, head = model.settings, model.heads.by_task[task.name]
-    examples = model.rows(task.train.texts, stage)
+    examples = model.rows(task.train.texts, stage, pool=task.pool)
     criterion = _criterion(model, stage, task)
     weight = settings.task_weights[task.name] if len(stage.tasks) > 1 else 1.0
 
@@ -90,13 +90,11 @@ def _supervised(model: TrialModel, stage: Supervised, task: Task) -> Source:
 def _criterion(
     model: TrialModel, stage: Supervised, task: Task
 ) -> Callable[[Tensor, list[int]], Tensor]:
-    tensor = model.hardware.tensor
-    if task.kind == "similarity":
-        loss, labels = SIMILARITY_LOSSES[stage.similarity_loss].loss, unit_labels(task)
-        return lambda outputs, rows: loss(outputs, tensor(labels[rows].astype(np.float32)))
+    tensor, output = model.hardware.tensor, model.heads.by_task[task.name].output
+    targets = output.targets(task.train.labels)
     weights = tensor(balanced_weights(task)) if task.class_weight else None
-    return lambda logits, rows: classification_loss(
-        logits, tensor(task.train.labels[rows]), weights
+    return lambda logits, rows: output.criterion(
+        logits, tensor(targets[rows]), stage.similarity_loss, weights
     )
 
 

@@ -13,7 +13,7 @@ from trainables.minbert.config.settings import Settings, Stage, parse
 from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.saved import save_model
 from trainables.minbert.training.checkpoints import Checkpoints, read_state
-from trainables.minbert.training.evaluation import Evaluation, Predictions, decide
+from trainables.minbert.training.evaluation import Evaluation, Predictions
 from trainables.minbert.training.hardware import advice_on_memory
 from trainables.minbert.training.loop import Loop, Update
 from trainables.minbert.training.placement import place
@@ -38,6 +38,8 @@ def _check_request(settings: Settings, trial: Trial) -> None:
     if not settings.multitask and len(names) > 1:
         message = "With multitask: false, one trial trains one task. Name a single task."
         raise InputError(message, "multitask")
+    if settings.folds and not settings.fold:
+        raise InputError("With folds, one trial trains one fold. Run it as a sweep.", "folds")
     if trial.metric not in (metrics := ["overall", *names]):
         message = f'There is no score "{trial.metric}". {suggest(trial.metric, metrics)}'
         raise InputError(message, "objective.metric")
@@ -143,8 +145,8 @@ class Training:
             }
             self.trial.save_predictions(
                 task.name,
-                decide(predictions[task.name]),
-                scorer=task.metric,
+                head.output.decide(predictions[task.name]),
+                scorer=task.scorer,
                 labels=task.heldout.labels,
                 texts=task.heldout.texts,
                 classes=task.classes,

@@ -126,7 +126,9 @@ def _measure(settings: Settings, hardware: Hardware, scratch: Cache) -> Pace:
     is_cached = cached_depth(settings, stage) == POOLED
     # A stage that reads from the cache would first have all its rows encoded.
     if cached_depth(settings, stage) is not None:
-        tasks = [replace(task, train=_head(task.train, stage.batch_size)) for task in tasks]
+        tasks = [
+            replace(task, train=_head(task.train, stage.batch_size), pool=()) for task in tasks
+        ]
     for _ in range(2):  # the first fills the caches, as an earlier trial would
         start = time.perf_counter()
         loop = Loop(TrialModel(settings, tasks, hardware, scratch, 0), stage, 0)

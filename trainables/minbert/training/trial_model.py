@@ -1,7 +1,9 @@
 """A trial's model: heads, and an encoder that is loaded only if something has to run it."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -84,12 +86,14 @@ class TrialModel:
                 self.graphs = worker_graphs(encoder.shape, not encoder.pooler, self.hardware.device)
         return self.changed_encoder
 
-    def rows(self, columns: Columns, stage: Stage, separate: bool = False) -> IndexedRows:
-        """These examples, read in the cheapest way that the stage allows."""
+    def rows(
+        self, columns: Columns, stage: Stage, separate: bool = False, pool: Sequence[Columns] = ()
+    ) -> IndexedRows:
+        """These examples, read in the cheapest way that the stage allows. See `Task.pool`."""
         inputs = distinct(columns, self.settings.pair_input == "joint" and not separate)
-        return IndexedRows(self._reader(inputs.texts, stage), inputs.rows)
+        return IndexedRows(self._reader(inputs.texts, stage, pool), inputs.rows)
 
-    def _reader(self, texts: list[Text], stage: Stage) -> Reader:
+    def _reader(self, texts: list[Text], stage: Stage, pool: Sequence[Columns]) -> Reader:
         settings, hardware = self.settings, self.hardware
         encoder = None if stage.name == "frozen" else self.trainable_encoder()
         shapes = self.fixed_shapes and encoder is not None
@@ -102,13 +106,17 @@ class TrialModel:
         encoding = replace(
             Encoding.of(settings), **vars(self.encoder_hardware), trained=self.trained
         )
+        stored = [distinct(each, settings.pair_input == "joint").texts for each in pool] or [texts]
+        places = {text: at for at, text in enumerate(chain(*stored))} if pool else {}
+        picked = np.array([places[text] for text in texts]) if pool else slice(None)
         shards = [
             shard_folders(encoding, shard, [depth], self.encoder, self.cache)[0]
-            for shard in cut_shards(texts, encoding.device == "cuda")
+            for each in stored
+            for shard in cut_shards(each, encoding.device == "cuda")
         ]
         if depth == POOLED:
-            return VectorReader(shards, settings.pooling, hardware)
-        return StateReader(shards, depth, network)
+            return VectorReader(shards, settings.pooling, hardware, picked)
+        return StateReader(shards, depth, network, picked)
 
     def weights(self) -> Weights:
         """Views of the live tensors."""

@@ -1,0 +1,100 @@
+"""Several labels to a row: from a list in one cell, or from a column for each label."""
+
+import ast
+import json
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from trainables.data.cells import NUMBER, Record, class_name, clean, quoted
+from trainables.errors import InputError
+
+SEPARATORS = (",", ";", "|")
+YES = frozenset({"1", "true", "yes", "y", "x"})
+NO = frozenset({"0", "false", "no", "n"})
+BRACKETS = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
+# Quoted names or whole numbers, with the commas of JSON and Python or the spaces of numpy.
+ITEM = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?[0-9]++(?:\.0*)?)""")
+LITERALS = re.compile(rf"\s*(?:{ITEM.pattern}(?:[\s,]++|$))*+")
+
+
+def is_flat_list(cell: str) -> bool:
+    return bool(BRACKETS.fullmatch(cell) and LITERALS.fullmatch(cell[1:-1]))
+
+
+def split_cell(cell: str, separator: str) -> list[str]:
+    """The different labels in a cell such as `a,b`, `["a", "b"]` or `[2 5]`."""
+    if is_flat_list(cell):
+        names = [_literal(item) for item in ITEM.findall(cell[1:-1])]
+    else:
+        names = (cell[1:-1] if cell[:1] + cell[-1:] == "[]" else cell).split(separator)
+    return list(dict.fromkeys(class_name(name) for name in map(clean, names) if name))
+
+
+def _literal(item: str) -> str:
+    try:
+        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    except (ValueError, SyntaxError):
+        return item.strip("\"'")
+
+
+def separators_in(cells: Iterable[str]) -> list[str]:
+    """The usual separators that stand outside of quoted names."""
+    bare = [cell for cell in cells if not is_flat_list(cell)]
+    return [mark for mark in SEPARATORS if any(mark in cell for cell in bare)]
+
+
+def list_separator(cells: Collection[str]) -> str | None:
+    """What joins the labels, if these different cells look like lists and not like classes.
+
+    Classes may hold a comma or a space too, but then their parts do not recur in other company.
+    """
+    if 2 * sum(map(is_flat_list, cells)) > len(cells):
+        return ","
+    if all(map(NUMBER.fullmatch, cells)):
+        return "," if _are_numbered_lists(cells) else None
+    for mark in (*SEPARATORS, " "):
+        parts = [split_cell(cell, mark) for cell in cells]
+        alone = {names[0] for names in parts if len(names) == 1}
+        joined = [set(names) for names in parts if len(names) > 1]
+        recombined = len(set().union(*joined)) < len(joined) and mark != " "
+        if recombined or 2 * sum(names <= alone for names in joined) > len(joined):
+            return mark
+    return None
+
+
+def _are_numbered_lists(cells: Collection[str]) -> bool:
+    """Whether `1,2` and its like are two labels each, and not numbers with a decimal comma."""
+    pairs = [cell.split(",") for cell in cells if "," in cell]
+    firsts, seconds = {cell.split(",")[0] for cell in cells}, {second for _, second in pairs}
+    halves = seconds <= {"0", "5"}
+    return not halves and seconds <= firsts and all(first != second for first, second in pairs)
+
+
+def flag(cell: str) -> bool | None:
+    """Whether a cell of a label's own column says yes. None if it says neither yes nor no."""
+    word = class_name(cell).casefold()
+    return True if word in YES else False if word in NO else None
+
+
+def flags_as_lists(path: Path, rows: Sequence[Record], names: Sequence[str]) -> list[str]:
+    """For rows of one cell per name, the names that apply, as JSON; "" for an unlabelled row.
+
+    An empty cell is a no where the file only ticks the yeses. Elsewhere it is a gap.
+    """
+    answers = {cell: flag(cell) for _, cells in rows for cell in cells}
+    ticks_only = {answers[cell] for cell in answers if cell} == {True}
+    lists = []
+    for line, cells in rows:
+        if not any(cells) and not ticks_only:
+            lists.append("")
+            continue
+        for name, cell in zip(names, cells, strict=True):
+            if answers[cell] is None and (cell or not ticks_only):
+                raise InputError(
+                    f"{path}:{line}: the column {quoted(name)} holds "
+                    f"{quoted(cell) if cell else 'nothing'}. Write 1 or 0 (or true or false, or "
+                    "yes or no), or clear all of the row's labels to leave it out."
+                )
+        lists.append(json.dumps([n for n, cell in zip(names, cells, strict=True) if answers[cell]]))
+    return lists
