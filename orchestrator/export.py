@@ -46,10 +46,10 @@ def export_sweep(
     done, planned = trials_done(by_id.values())
     notices = layout.notices + [UNFINISHED] * bool(done < planned or layout.open_arms())
     studies = next(each.studies for each in layout.arms if each.label == arm)
-    chosen = _best_of_folds([by_id[study.id] for study in studies], layout.objective.mode)
-    trials, models = [trial for _, trial in chosen.values()], {}
+    exported = _best_of_folds([by_id[study.id] for study in studies], layout.objective.mode)
+    trials, models = [trial for _, trial in exported.values()], {}
     with tempfile.TemporaryDirectory(prefix="beaker-refit-") as scratch:
-        for name, (study, trial) in chosen.items():
+        for name, (study, trial) in exported.items():
             earlier = (each["identities"] for each in accepted if trial.id <= each["after_trial"])
             inputs = next(earlier, identities)[study.id]["files"]
             card = _card(layout, arm, trial)

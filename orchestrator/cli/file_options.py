@@ -16,7 +16,9 @@ Label = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="The label's column. Repeat it for a 0/1 column per label"),
 ]
-Format = Annotated[str | None, Option(help="csv, jsonl, parquet or xlsx", rich_help_panel=PANEL)]
+Format = Annotated[
+    str | None, Option(help="csv, jsonl, parquet, xlsx, fasttext", rich_help_panel=PANEL)
+]
 Encoding = Annotated[str | None, Option(help="Such as cp1252 or utf-16", rich_help_panel=PANEL)]
 Delimiter = Annotated[str | None, Option(help="One character, or tab", rich_help_panel=PANEL)]
 Quoting = Annotated[str | None, Option(help="csv or none", rich_help_panel=PANEL)]

@@ -1,15 +1,18 @@
 """What every format is read into: numbered records of text cells."""
 
+import gzip
 import json
 import math
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainables.data.options import MAX_LINE_CHARACTERS, setting
+from trainables.data.options import MAX_LINE_CHARACTERS, is_gzip, setting
 from trainables.errors import InputError
 
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
@@ -46,9 +49,16 @@ def to_cell(value: object) -> str:
     """A value of a typed format, as a CSV file would hold it."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
+    if isinstance(value, bytes):  # older writers of Parquet store their strings so
+        with suppress(UnicodeError):
+            return clean(value.decode())
     if isinstance(value, list | dict | bytes):
-        return Nested(json.dumps(value, default=repr))
+        return Nested(json.dumps(value, default=_as_text))
     return clean(str(value))
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else repr(value)
 
 
 def value_of(number: str) -> Decimal:
@@ -76,20 +86,24 @@ def quoted(text: str) -> str:
     return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
 
 
-def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
+def text_lines(path: Path, encoding: str | None, limit: int | None = None) -> Iterator[str]:
+    """`limit` is the most characters in a line, if that is not the usual."""
+    limit, opener = limit or MAX_LINE_CHARACTERS, gzip.open if is_gzip(path) else open
     # Escaping the bytes that do not decode lets the message name their line.
-    with path.open(encoding=encoding or "utf-8", errors="surrogateescape") as file:
+    with opener(path, "rt", encoding=encoding or "utf-8", errors="surrogateescape") as file:
         number = 0
         try:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), "")):
-                if len(line) > MAX_LINE_CHARACTERS:
+            for number, line in enumerate(iter(lambda: file.readline(limit + 1), "")):
+                if len(line) > limit:
                     raise InputError(
                         f"{path}:{number + 1}: the line is longer than the limit of "
-                        f"{MAX_LINE_CHARACTERS:,} characters. Write one row per line."
+                        f"{limit:,} characters. Write one row per line."
                     )
                 if SURROGATE.search(line):
                     raise UnicodeError
                 yield line.removeprefix("\ufeff")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: not a whole gzip file ({error}). Fetch it again.") from None
         except UnicodeError:
             raise InputError(
                 f"{path}:{number + 1}: this is not {encoding or 'UTF-8'} text. Save the file as "

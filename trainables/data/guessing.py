@@ -15,7 +15,7 @@ from trainables.data.examples import NO_NUMBER
 from trainables.data.header import LABEL_NAME, TEXT_NAME
 from trainables.data.label_sets import flag, is_flat_list, list_separator
 from trainables.data.labels import MOST_GRADES, has_fraction
-from trainables.data.options import Options
+from trainables.data.options import Options, unpacked
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
 
@@ -105,7 +105,7 @@ def _kind(path: Path, label: Profile, pair: bool) -> str:
 
 def task_name(path: Path) -> str:
     """The file's name without "train", or else its folder's."""
-    for source in (TRAIN.sub("", path.stem), path.absolute().parent.name):
+    for source in (TRAIN.sub("", unpacked(path).stem), path.absolute().parent.name):
         name = "-".join(re.findall(r"[^\W_]+", source)).lower()[:64]
         if re.fullmatch(r"\w[\w-]*", name) and name not in RESERVED_NAMES:
             return name

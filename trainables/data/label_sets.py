@@ -23,12 +23,25 @@ def is_flat_list(cell: str) -> bool:
 
 
 def split_cell(cell: str, separator: str) -> list[str]:
-    """The different labels in a cell such as `a,b`, `["a", "b"]` or `[2 5]`."""
+    """The labels in a cell such as `a,b`, `["a", "b"]` or `[2 5]`."""
     if is_flat_list(cell):
         names = [_literal(item) for item in ITEM.findall(cell[1:-1])]
     else:
         names = (cell[1:-1] if cell[:1] + cell[-1:] == "[]" else cell).split(separator)
-    return list(dict.fromkeys(class_name(name) for name in map(clean, names) if name))
+    return [class_name(name) for name in map(clean, names) if name]
+
+
+def label_lists(cells: Iterable[str], separator: str) -> dict[str, list[str]]:
+    """By cell, its different labels. A vector such as `[0, 1, 1]` gives the places of its ones."""
+    lists = {cell: split_cell(cell, separator) for cell in cells}
+    if _are_vectors(lists.values()):
+        return {c: [str(at) for at, x in enumerate(row) if x == "1"] for c, row in lists.items()}
+    return {cell: list(dict.fromkeys(names)) for cell, names in lists.items()}
+
+
+def _are_vectors(lists: Collection[list[str]]) -> bool:
+    are_flags = len(set(map(len, lists))) == 1 and set().union(*lists) <= {"0", "1"}
+    return are_flags and any(len(set(names)) < len(names) for names in lists)
 
 
 def _literal(item: str) -> str:
@@ -55,6 +68,8 @@ def list_separator(cells: Collection[str]) -> str | None:
         return "," if _are_numbered_lists(cells) else None
     for mark in (*SEPARATORS, " "):
         parts = [split_cell(cell, mark) for cell in cells]
+        if _are_vectors(parts):
+            return mark
         alone = {names[0] for names in parts if len(names) == 1}
         joined = [set(names) for names in parts if len(names) > 1]
         recombined = len(set().union(*joined)) < len(joined) and mark != " "

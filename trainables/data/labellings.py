@@ -18,7 +18,7 @@ from trainables.data import labels as written
 from trainables.data.cells import NUMBER, class_name, quoted
 from trainables.data.examples import LabelledRows
 from trainables.data.kinds import ERRORS, KINDS
-from trainables.data.label_sets import SEPARATORS, list_separator, separators_in, split_cell
+from trainables.data.label_sets import SEPARATORS, label_lists, list_separator, separators_in
 from trainables.data.options import MAX_LABELS
 from trainables.errors import InputError
 
@@ -133,7 +133,7 @@ class ClassSets(Labelling):
                 f'{examples.path}: both "{marks[0]}" and "{marks[1]}" could separate a row\'s '
                 f'labels. Say which: set `separator: "{marks[1]}"` in the task.'
             )
-        sets = {cell: split_cell(cell, marks[0]) for cell in cells}
+        sets = label_lists(cells, marks[0])
         rows = [row for row, cell in enumerate(examples.labels) for _ in sets[cell]]
         names = [name for cell in examples.labels for name in sets[cell]]
         return rows, replace(examples, lines=[examples.lines[row] for row in rows], labels=names)

@@ -12,6 +12,7 @@ from trainables.validation import Declared, must_be, one_of, validated
 
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 10_000_000
+MAX_ARRAY_CHARACTERS = 500_000_000  # a JSON array is parsed whole
 MAX_COLUMNS = 16_384  # as in Excel
 MAX_WORKBOOK_BYTES = 2 * 2**30  # unpacked
 MAX_TASK_ROWS = 5_000_000  # per file; a task is held in memory, a file to predict is not
@@ -29,9 +30,16 @@ SUFFIXES = {
     ".parquet": "parquet",
     ".xlsx": "xlsx",
 }
+TEXT_FORMATS = ("csv", "jsonl", "fasttext")
+UNREAD_SUFFIXES = {
+    ".zip .tar .tgz .bz2 .xz .zst .7z .rar": "this is an archive. Unpack it, and name the table",
+    ".xls .xlsb .xlsm .ods .numbers": "this kind of workbook is not read. Save it as .xlsx or CSV",
+    ".arrow .feather .pkl .pickle .h5 .db .sqlite": "this is not read. Save it as Parquet or CSV",
+    ".conll .conllu .iob .bio": "labels of single words are not supported, only those of texts",
+}
 # The other options apply to every format.
 ONLY_FOR_FORMATS = {
-    "encoding": ("csv", "jsonl"),
+    "encoding": TEXT_FORMATS,
     "delimiter": ("csv",),
     "quoting": ("csv",),
     "header": ("csv", "xlsx"),
@@ -50,7 +58,7 @@ Header = Annotated[StrictBool | Position, must_be("true, false or the number of 
 class Options(Declared):
     """None leaves the choice to the file, which is refused if it could be read in two ways."""
 
-    format: Annotated[str, one_of(dict.fromkeys(SUFFIXES.values()))] | None = None
+    format: Annotated[str, one_of(dict.fromkeys([*SUFFIXES.values(), *TEXT_FORMATS]))] | None = None
     encoding: TextEncoding | None = None
     delimiter: Delimiter | None = None
     quoting: Literal["csv", "none"] | None = None
@@ -59,13 +67,27 @@ class Options(Declared):
     decimal: Literal[".", ","] | None = None
 
     def format_of(self, path: Path) -> str:
-        name = self.format or SUFFIXES.get(path.suffix.lower())
+        suffix = unpacked(path).suffix.lower()
+        name = self.format or SUFFIXES.get(suffix)
         if name is None:
+            for cause in (why for each, why in UNREAD_SUFFIXES.items() if suffix in each.split()):
+                raise InputError(f"{path}: {cause}.")
             raise InputError(
                 f"{path}: cannot read files of this type. Save it as one of "
                 f"{', '.join(SUFFIXES)}, or, if it is one, {setting('format', 'csv')}."
             )
+        if is_gzip(path) and name not in TEXT_FORMATS:
+            raise InputError(f"{path}: only text is read through gzip. Unpack it.")
         return name
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def unpacked(path: Path) -> Path:
+    """The name that it would have without gzip."""
+    return path.with_suffix("") if is_gzip(path) else path
 
 
 def check_options(given: Mapping[str, Any], paths: Iterable[Path]) -> Options:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from trainables.data import typed
+from trainables.data import fasttext, typed
 from trainables.data.cells import Nested, Record, clean, name_key, quoted
 from trainables.data.delimited import find_dialect, usual_width
 from trainables.data.header import extent, find_header
@@ -93,6 +93,12 @@ class Table:
         needed = extent(self.columns) or width
         # The STS Benchmark, which has tabs and no header, adds its sources to some rows.
         spills = extent(cells) > needed and (self.header_line or self.delimiter != "\t")
+        if self.delimiter and spills and extent(cells) <= width:
+            raise InputError(
+                f"{self.path}:{line}: {quoted(cells[extent(cells) - 1])} stands in column "
+                f"{extent(cells)}, which has no name in the header. If it is the rest of a text, "
+                "join the two, in double quotes. To have such columns left aside, name them."
+            )
         if self.delimiter and (len(cells) < needed or spills):
             raise InputError(
                 f"{self.path}:{line}: the row that starts {quoted(cells[0])} has {len(cells)} "
@@ -113,7 +119,12 @@ def open_table(path: Path, options: Options, wanted: Sequence[Column] = ()) -> T
             )
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty.")
-        table = OPENERS[options.format_of(path)](path, options, names)
+        name = options.format_of(path)
+        # Whoever gives positions, or says how to cut the lines, means the file to be a table.
+        is_free = len(names) == len(wanted) and not (options.format or options.delimiter)
+        if name == "csv" and is_free and fasttext.is_fasttext(path, options.encoding):
+            name = "fasttext"
+        table = OPENERS[name](path, options, names)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     if not table.columns:
@@ -134,7 +145,7 @@ def _open_xlsx(path: Path, options: Options, names: Sequence[str]) -> Table:
 
 
 def _open_jsonl(path: Path, options: Options, names: Sequence[str]) -> Table:
-    keys = typed.json_keys(path, options.encoding)
+    keys = typed.json_keys(path, options.encoding, names)
     records = partial(typed.json_records, path, options.encoding, keys)
     return Table(path, [clean(key) for key in keys], records)
 
@@ -144,7 +155,17 @@ def _open_parquet(path: Path, options: Options, names: Sequence[str]) -> Table:
     return Table(path, columns, partial(typed.parquet_records, path))
 
 
-OPENERS = {"csv": _open_csv, "xlsx": _open_xlsx, "jsonl": _open_jsonl, "parquet": _open_parquet}
+def _open_fasttext(path: Path, options: Options, names: Sequence[str]) -> Table:
+    return Table(path, fasttext.COLUMNS, partial(fasttext.fasttext_records, path, options.encoding))
+
+
+OPENERS = {
+    "fasttext": _open_fasttext,
+    "csv": _open_csv,
+    "xlsx": _open_xlsx,
+    "jsonl": _open_jsonl,
+    "parquet": _open_parquet,
+}
 
 
 def _under_header(

@@ -1,5 +1,6 @@
-"""JSON Lines, Parquet and xlsx, whose cells have types, as records of text."""
+"""JSON, Parquet and xlsx, whose cells have types, as records of text."""
 
+import io
 import json
 import warnings
 import zipfile
@@ -11,19 +12,30 @@ from typing import Any
 
 from trainables.data.cells import SURROGATE, Record, has_names, quoted, text_lines, to_cell
 from trainables.data.header import TITLE_ROWS
-from trainables.data.options import MAX_COLUMNS, MAX_WORKBOOK_BYTES, setting
+from trainables.data.options import MAX_ARRAY_CHARACTERS, MAX_COLUMNS, MAX_WORKBOOK_BYTES, setting
 from trainables.errors import InputError, suggest
 
 PARQUET_BATCH_ROWS = 1024
+SHAPES = (
+    'Each row must be an object such as {"text": "Fine.", "label": 1}: one on each line, or all in '
+    'one array, as pandas writes with to_json(orient="records").'
+)
 
 
-def json_keys(path: Path, encoding: str | None) -> list[str]:
-    """Every key of any line, since writers leave out the keys that have no value."""
+def json_keys(path: Path, encoding: str | None, names: Sequence[str]) -> list[str]:
+    """Every key of any row, since writers leave out the keys that have no value."""
     keys: dict[str, None] = {}
+    rows, row = 0, dict[str, Any]()
     for line, row in _json_objects(path, encoding):
+        rows += 1
         keys.update(dict.fromkeys(row))
         if len(keys) > MAX_COLUMNS:
             raise InputError(f"{path}:{line}: more keys than the limit of {MAX_COLUMNS:,}.")
+    nested = [key for key, value in row.items() if isinstance(value, list | dict)]
+    if rows == 1 and nested and not (names and has_names(row.keys() - nested, names[:1])):
+        raise InputError(
+            f"{path}: this is a single object, with its data inside {quoted(nested[0])}. {SHAPES}"
+        )
     return list(keys)
 
 
@@ -33,25 +45,45 @@ def json_records(path: Path, encoding: str | None, keys: Sequence[str]) -> Itera
 
 
 def _json_objects(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_checked_object)
-    for line, text in enumerate(text_lines(path, encoding), 1):
-        if not text.strip():
-            continue
-        try:
-            if text.lstrip().startswith("["):
-                raise ValueError("this is a JSON array")
-            row = decoder.decode(text)
-            if not isinstance(row, dict):
-                raise ValueError("this is a bare value")
-        except (ValueError, RecursionError) as error:
-            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            if isinstance(error, json.JSONDecodeError):
-                cause = f"this is not JSON from character {error.pos + 1} on ({error.msg})"
-            raise InputError(
-                f"{path}:{line}: {cause}. JSON Lines has one whole object on each line and nothing "
-                'else, as in {"text": "Fine.", "label": 1}.'
-            ) from None
+    """The rows of JSON Lines by their line, or those of an array by their place in it."""
+    lines = text_lines(path, encoding, MAX_ARRAY_CHARACTERS)
+    first = next(filter(str.strip, lines), "").strip()
+    if first == "{":
+        raise InputError(f"{path}: this is an object that is spread over many lines. {SHAPES}")
+    rows: Iterator[tuple[int, Any]]
+    if first.startswith("["):
+        rows = enumerate(_decoded(path, 1, _whole_text(path, encoding)), 1)
+    else:
+        numbered = enumerate(text_lines(path, encoding), 1)
+        rows = ((n, _decoded(path, n, text.rstrip())) for n, text in numbered if text.strip())
+    for line, row in rows:
+        if not isinstance(row, dict):
+            raise InputError(f"{path}:{line}: this is a bare value or a list. {SHAPES}")
         yield line, row
+
+
+def _whole_text(path: Path, encoding: str | None) -> str:
+    whole = io.StringIO()
+    for line in text_lines(path, encoding, MAX_ARRAY_CHARACTERS):
+        if whole.tell() + whole.write(line) > MAX_ARRAY_CHARACTERS:
+            raise InputError(
+                f"{path}: a JSON array has at most {MAX_ARRAY_CHARACTERS:,} characters. Save it as "
+                "JSON Lines."
+            )
+    return whole.getvalue()
+
+
+def _decoded(path: Path, line: int, text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_checked_object)
+    except json.JSONDecodeError as error:
+        line += error.lineno - 1
+        cause = f"this is not JSON from character {error.colno} on ({error.msg})"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError as error:
+        cause = str(error)
+    raise InputError(f"{path}:{line}: {cause}. {SHAPES}")
 
 
 def _checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

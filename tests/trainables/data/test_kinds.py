@@ -95,6 +95,8 @@ def test_a_column_for_each_label_is_recognised(tmp_path, marks):
     [
         (["0", "1", "2", "1,2", "2,0"], "multilabel", 3),
         (["[0]", "[1]", "[0 2]"], "multilabel", 3),
+        (["[1, 0, 0, 1]", "[0, 1, 1, 0]"], "multilabel", 4),
+        (["1,0,0", "0,1,1", "0,0,1"], "multilabel", 3),
         (["0,05", "0,1", "0,15", "1"], "regression", 0),
         (["1", "1,5", "2", "4,5", "5"], "regression", 0),
         (["0.05", "0.1", "0.15"], "regression", 0),

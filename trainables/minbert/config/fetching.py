@@ -2,6 +2,7 @@
 
 import functools
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 from trainables.contract import CheckedConfig, FetchedConfig
@@ -19,8 +20,8 @@ ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 def fetch(checked: CheckedConfig, data_dir: Path | None, sample: bool) -> FetchedConfig:
     tasks = [_fetch_task(json.dumps(task), data_dir, sample) for task in checked["tasks"]]
     files = pretrained.model_files(checked["model"])
-    _check_model(checked, files)
-    length = checked["max_length"] or pretrained.length_limit(files)
+    limit = _check_model(checked, files)
+    length = checked["max_length"] or limit
     fetched = checked | {"model": list(files), "tasks": tasks, "max_length": length}
     if "contrastive" in checked:
         positives = _fetch_positives(checked["contrastive"]["positives"])
@@ -51,18 +52,22 @@ def _fetch_positives(positives: str) -> str | Path:
     return Path(positives)
 
 
-def _check_model(checked: CheckedConfig, files: list[Path]) -> None:
+def _check_model(checked: CheckedConfig, files: list[Path]) -> int:
+    """Returns the most tokens that it takes."""
     name = checked["model"]
     if checked["encoder"] == "minbert" and (fault := _why_not_bert(files)):
         raise InputError(
             f'minBERT runs BERT checkpoints, and "{name}" {fault}. '
-            "Set encoder: huggingface to run it with transformers' own code.",
+            "Set encoder: huggingface to try it with transformers' own code.",
             "model",
         )
     has_pooler = pretrained.has_pooler(files)  # also finds damaged weights
+    layers, limit = pretrained.layer_count(files), pretrained.position_count(files)
+    if checked["encoder"] == "huggingface":
+        has_pooler, skipped = _try_out(tuple(files))
+        limit -= skipped
     if checked["pooling"] == "pooler" and not has_pooler:
         raise InputError(f'"{name}" has no pretrained pooler. Use cls or mean.', "pooling")
-    layers, limit = pretrained.layer_count(files), pretrained.length_limit(files)
     if (checked["max_length"] or 0) > limit:
         raise InputError(f'max_length can be at most {limit} with "{name}".', "max_length")
     if checked.get("finetune", {}).get("frozen_layers", 0) >= layers:
@@ -71,6 +76,32 @@ def _check_model(checked: CheckedConfig, files: list[Path]) -> None:
             "To train the heads alone, use the frozen stage.",
             "finetune.frozen_layers",
         )
+    return limit
+
+
+@functools.cache
+def _try_out(files: tuple[Path, ...]) -> tuple[bool, int]:
+    """Whether it has a pooler, and its skipped positions. Only loading it tells, and what would
+    fail in every trial then fails once, before them."""
+    from trainables.minbert.features.tokens import load_tokenizer
+    from trainables.minbert.model.huggingface import HuggingFaceEncoder
+
+    names = [file.name for file in files]
+    is_sentencepiece = "tokenizer.json" not in names and any(n.endswith(".model") for n in names)
+    if is_sentencepiece and not find_spec("sentencepiece"):
+        raise InputError(
+            "This model's tokenizer needs more packages: pip install sentencepiece protobuf",
+            "model",
+        )
+    try:
+        load_tokenizer(list(files))
+        encoder = HuggingFaceEncoder(list(files))
+    except InputError:
+        raise
+    except Exception as error:  # each architecture raises its own
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"transformers cannot load {files[0].parent}: {cause}", "model") from error
+    return encoder.pooler is not None, encoder.skipped_positions
 
 
 def _why_not_bert(files: list[Path]) -> str | None:

@@ -25,8 +25,6 @@ WEIGHT_FORMATS = (
     ("model.safetensors.index.json", "model-*-of-*.safetensors"),
     ("pytorch_model.bin",),
 )
-# These count positions from after the padding index, which costs them two.
-OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
 @functools.cache
@@ -76,7 +74,8 @@ def _hub_folder(model: str) -> Path:
     from huggingface_hub.errors import HFValidationError
 
     try:
-        cached = try_to_load_from_cache(model, "config.json")
+        repository, _, revision = model.partition("@")
+        cached = try_to_load_from_cache(repository, "config.json", revision=revision or None)
         if isinstance(cached, str) and not _missing(Path(cached).parent):
             return Path(cached).parent
         return _download(model)
@@ -86,19 +85,24 @@ def _hub_folder(model: str) -> Path:
 
 def _download(model: str) -> Path:
     from huggingface_hub import HfApi, hf_hub_download
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
 
+    repository, _, revision = model.partition("@")
     try:
         # The downloader retries for minutes, so one short request goes first.
-        listing = HfApi().model_info(model, timeout=HUB_SECONDS).siblings or []
-        names = _needed(file.rfilename for file in listing)
-        paths = [hf_hub_download(model, name) for name in names]
+        listing = HfApi().model_info(repository, revision=revision or None, timeout=HUB_SECONDS)
+        names = _needed(file.rfilename for file in listing.siblings or [])
+        paths = [hf_hub_download(repository, name, revision=revision or None) for name in names]
     except HFValidationError:
         raise
     except Exception as error:  # the hub's HTTP client has no common base with OSError
-        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        if isinstance(error, GatedRepoError):
+            advice = "Accept its terms on its page of the hub, then log in with `hf auth login`."
+            message = f'The model "{model}" is gated. {advice}'
+        elif isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+            wanted = "model and revision" if revision else "model"
             advice = "Check the name, or log in with `hf auth login` if the model is private."
-            message = f'"{model}" is not a folder, and the hub offers no such model. {advice}'
+            message = f'"{model}" is not a folder, and the hub offers no such {wanted}. {advice}'
         else:
             advice = "Try again when the hub can be reached, or name a folder that holds the model."
             message = (
@@ -142,9 +146,8 @@ def layer_count(files: list[Path]) -> int:
     return _size(files, "num_hidden_layers", "n_layers")
 
 
-def length_limit(files: list[Path]) -> int:
-    offset = 2 if read_config(files).get("model_type") in OFFSET_POSITIONS else 0
-    return _size(files, "max_position_embeddings") - offset
+def position_count(files: list[Path]) -> int:
+    return _size(files, "max_position_embeddings")
 
 
 @functools.cache

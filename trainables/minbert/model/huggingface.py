@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
-from trainables.minbert.config import pretrained
+from trainables.errors import InputError
 from trainables.minbert.model.batch import Batch
 
 
@@ -17,12 +18,30 @@ class HuggingFaceEncoder(nn.Module):
         super().__init__()
         logging.set_verbosity_error()  # it would list the pretraining heads that it leaves out
         logging.disable_progress_bar()
-        self.model = AutoModel.from_pretrained(
-            files[0].parent, dtype="float32", local_files_only=True
+        self.model, loaded = AutoModel.from_pretrained(
+            files[0].parent,
+            dtype="float32",
+            local_files_only=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # refused below, in words that name the weight
         )
-        if not pretrained.has_pooler(files):
+        if fault := _why_not_itself(self.model, loaded):
+            raise InputError(
+                f"transformers would not run the checkpoint in {files[0].parent} as it was "
+                f"trained: {fault}. Models that bring their own code are not supported.",
+                "model",
+            )
+        if not hasattr(self.model, "pooler") or loaded["missing_keys"]:
             self.model.pooler = None  # or transformers would make up a random one
         self.pooler = None if self.model.pooler is None else self.model.pooler.forward
+
+    @property
+    def skipped_positions(self) -> int:
+        """RoBERTa and its kin count positions from after the padding index."""
+        table = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        return 0 if padding is None else padding + 1
 
     def forward(
         self, inputs: Tensor, batch: Batch, rate: float = 0.0, skip: int = 0, cls_only: bool = False
@@ -51,3 +70,15 @@ class HuggingFaceEncoder(nn.Module):
         # ALBERT's pooler is a bare linear layer; the others pick the first token themselves.
         is_bare = isinstance(self.model.pooler, nn.Linear)
         return self.pooler(cls).tanh() if is_bare else self.pooler(cls[:, None])
+
+
+def _why_not_itself(model: Any, loaded: dict[str, Any]) -> str | None:
+    """transformers fills what it does not find with random numbers, and drops what is left over."""
+    if missing := sorted(name for name in loaded["missing_keys"] if not name.startswith("pooler.")):
+        return f"it lacks {len(missing)} weight(s), such as {missing[0]}"
+    for name, *_ in sorted(loaded["mismatched_keys"]):
+        return f"{name} does not have the shape that its config gives"
+    positions = getattr(model.config, "position_embedding_type", "absolute")
+    if positions != "absolute" and not hasattr(type(model.config)(), "position_embedding_type"):
+        return f"its position_embedding_type, {positions}, is not implemented"
+    return None

@@ -58,7 +58,9 @@ class SavedModel:
         self._heads.load_state_dict(load_file(weights_folder / "heads.safetensors"))
         self._encoder = own_encoder(self._files, settings.encoder, hardware.device)
         if (changed := weights_folder / "encoder.safetensors").exists():
-            self._encoder.load_state_dict(load_file(changed))
+            # A trial that did not find ALBERT's pooler saved none.
+            pooler = {k: v for k, v in self._encoder.state_dict().items() if "pooler" in k}
+            self._encoder.load_state_dict(pooler | load_file(changed))
         self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
 
     def predict(self, task: str, columns: Columns) -> np.ndarray:
