@@ -32,7 +32,10 @@ def distinguishing(settings: Mapping[str, Any]) -> dict[str, Any]:
                 kept[key] = value
         elif key == "tasks":
             kept[key] = [without_defaults(TaskDeclaration, task) for task in value]
-        elif (first, value) not in (("task_weights", 1), ("fold", None)) and key not in SPEED_SETTINGS:
+        elif (first, value) not in (
+            ("task_weights", 1),
+            ("fold", None),
+        ) and key not in SPEED_SETTINGS:
             kept |= without_defaults(WrittenSettings, {key: value})
     return kept
 

@@ -16,7 +16,8 @@ from trainables.minbert.config.settings import parse
 from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.saved import save_model
 from trainables.minbert.training.evaluation import Evaluation
-from trainables.minbert.training.hardware import advice_on_memory, claim
+from trainables.minbert.training.hardware import advice_on_memory
+from trainables.minbert.training.placement import place
 from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
@@ -34,7 +35,7 @@ def refit(config: FetchedConfig, seed: int, epochs: int, chosen: Path, trial: Tr
     The last stage keeps its whole schedule and stops after `epochs`, as the chosen weights did.
     """
     settings = parse(config)
-    hardware = claim(settings.device, settings.precision, trial)
+    hardware = place(settings, trial)
     tasks = [_with_more_rows(task, bool(settings.folds)) for task in load_tasks(settings)]
     # The vectors of an encoder that a stage has changed would serve no other trial.
     cache = Cache(trial.folder / "cache") if settings.contrastive else trial.shared
