@@ -17,8 +17,8 @@ from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.saved import save_model
 from trainables.minbert.training.evaluation import Evaluation
 from trainables.minbert.training.hardware import advice_on_memory
-from trainables.minbert.training.placement import place
 from trainables.minbert.training.loop import Loop
+from trainables.minbert.training.placement import place
 from trainables.minbert.training.trial_model import TrialModel
 from trainables.trial import Trial
 
