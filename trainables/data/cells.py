@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -70,6 +70,13 @@ def class_name(label: str) -> str:
     if WRITTEN_AS_FLOAT.fullmatch(label) and (value := value_of(label)) == int(value):
         return str(int(value))
     return label
+
+
+def numbers_among(labels: Collection[str]) -> list[str]:
+    """Those that are numbers, without a unit, if nearly all are: a slip makes no column words."""
+    bare = (label.strip("%$€£ ") for label in labels)
+    numbers = list(filter(NUMBER.fullmatch, bare))
+    return numbers if len(numbers) >= 0.8 * len(labels) else []
 
 
 def name_key(name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from trainables.data.cells import NUMBER, Nested, name_key, quoted
+from trainables.data.cells import Nested, name_key, numbers_among, quoted
 from trainables.data.declaration import RESERVED_NAMES
 from trainables.data.examples import NO_NUMBER
 from trainables.data.header import LABEL_NAME, TEXT_NAME
@@ -42,7 +42,7 @@ class Profile:
 
     @property
     def graded(self) -> bool:
-        return self.numeric and any(map(has_fraction, self.values))
+        return any(map(has_fraction, numbers_among(self.values)))
 
     @property
     def is_flag(self) -> bool:
@@ -132,7 +132,7 @@ def _profile(table: Table, at: int, cells: list[str]) -> Profile:
         values=values,
         variety=len(values) / max(len(cells), 1),
         words=fmean([len(WORD.findall(cell)) for cell in cells] or [0]),
-        numeric=all(map(NUMBER.fullmatch, values)),
+        numeric=not values or bool(numbers_among(values)),
         lists=any(isinstance(cell, Nested) for cell in cells),
     )
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from trainables.data.cells import NUMBER, Record, class_name, clean, quoted
+from trainables.data.cells import Record, class_name, clean, numbers_among, quoted
 from trainables.errors import InputError
 
 SEPARATORS = (",", ";", "|")
@@ -62,18 +62,24 @@ def list_separator(cells: Collection[str]) -> str | None:
 
     Classes may hold a comma or a space too, but then their parts do not recur in other company.
     """
-    if 2 * sum(map(is_flat_list, cells)) > len(cells):
+    lists = list(filter(is_flat_list, cells))
+    if 2 * len(lists) > len(cells) or any(cell[1] in "'\"" for cell in lists):
         return ","
-    if all(map(NUMBER.fullmatch, cells)):
-        return "," if _are_numbered_lists(cells) else None
+    numbers = numbers_among(cells)
+    if numbers and _are_numbered_lists(numbers):
+        return ","
+    if numbers and any("," in number or "." in number for number in numbers):
+        return None
     for mark in (*SEPARATORS, " "):
         parts = [split_cell(cell, mark) for cell in cells]
         if _are_vectors(parts):
             return mark
         alone = {names[0] for names in parts if len(names) == 1}
-        joined = [set(names) for names in parts if len(names) > 1]
-        recombined = len(set().union(*joined)) < len(joined) and mark != " "
-        if recombined or 2 * sum(names <= alone for names in joined) > len(joined):
+        joined = [frozenset(names) for names in parts if len(names) > 1]
+        orders = {tuple(names) for names in parts if len(names) > 1}
+        made_of_labels = sum(names <= alone for names in joined)
+        recombined = len(set().union(*joined)) < len(joined) or len(set(joined)) < len(orders)
+        if 2 * made_of_labels > len(joined) if mark == " " else made_of_labels or recombined:
             return mark
     return None
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
-from trainables.data.cells import NUMBER, class_name, quoted, value_of
+from trainables.data.cells import NUMBER, class_name, numbers_among, quoted, value_of
 from trainables.data.examples import LabelledRows
 from trainables.data.label_sets import list_separator
 from trainables.data.options import MAX_CLASSES
@@ -51,7 +51,7 @@ def _refuse_other_kinds(train: LabelledRows) -> None:
             logger.warning(f"{place}: {quoted(cell)} is taken for one class. {advice}")
         else:
             raise InputError(f"{place}: {quoted(cell)} looks like a list. {advice} {way_out}")
-    if all(map(NUMBER.fullmatch, cells)) and (cell := next(filter(has_fraction, cells), "")):
+    if cell := next(filter(has_fraction, numbers_among(cells)), ""):
         message = (
             f"{train.path}: its {len(cells):,} different labels, such as {quoted(cell)}, look like "
             f"grades, and classes have no order. Set `kind: regression`. {way_out}"

@@ -97,6 +97,9 @@ def test_a_column_for_each_label_is_recognised(tmp_path, marks):
         (["[0]", "[1]", "[0 2]"], "multilabel", 3),
         (["[1, 0, 0, 1]", "[0, 1, 1, 0]"], "multilabel", 4),
         (["1,0,0", "0,1,1", "0,0,1"], "multilabel", 3),
+        (["z", "a,b", "b,a", "b"], "multilabel", 3),
+        (["z", "y", "x", "['a', 'b']"], "multilabel", 5),
+        ([*"0123456789", "1;2"], "multilabel", 10),
         (["0,05", "0,1", "0,15", "1"], "regression", 0),
         (["1", "1,5", "2", "4,5", "5"], "regression", 0),
         (["0.05", "0.1", "0.15"], "regression", 0),
@@ -139,6 +142,13 @@ def test_whole_numbers_go_by_their_columns_name_or_init_asks(tmp_path):
 def test_labels_that_do_not_fit_the_kind_are_refused(tmp_path, header, labels, keys, message):
     with pytest.raises(InputError, match=message):
         load(write(tmp_path / "a.csv", header, labels), **keys)
+
+
+@pytest.mark.parametrize("form", ["0.{:02}", "0,{:02}", "{}.5%"])
+def test_a_slip_or_a_unit_among_grades_does_not_make_them_classes(tmp_path, form):
+    path = write(tmp_path / "a.csv", ["y"], [form.format(at % 20) for at in range(59)] + ["high"])
+    with pytest.raises(InputError, match="is not a plain number"):
+        guessed(path, text=["text"])
 
 
 def test_listing_the_classes_lets_them_look_like_lists(tmp_path):
