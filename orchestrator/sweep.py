@@ -125,10 +125,10 @@ def run_missing(
         write_manifest(sweep)
         with (
             stop.listening(),
-            backend.start(sweep, ledger.fact("id"), planned - done) as workers,
+            backend.start(sweep, ledger.fact("id"), planned - done, stop) as workers,
             stop.listening(),  # again, since Ray sets a handler of its own as it starts
         ):
-            driver = Driver(sweep, ledger, workers.storage, changed)
+            driver = Driver(sweep, ledger, workers.storage, changed, workers.has_gpus)
             with Display(driver.studies.values(), layout.objective.metric) as display:
 
                 def tick() -> None:

@@ -113,8 +113,9 @@ class Trainable:
     def revision(self) -> int:
         return self.ask("revision", default=1)
 
-    def jobs(self, configs: list[FetchedConfig]) -> list[Job]:
-        return self.ask("jobs", configs, default=configs) if self.hook("prepare") else []
+    def jobs(self, configs: list[FetchedConfig], has_gpus: bool = False) -> list[Job]:
+        hook = "gpu_jobs" if has_gpus and self.hook("gpu_jobs") else "jobs"
+        return self.ask(hook, configs, default=configs) if self.hook("prepare") else []
 
     def warnings(self, configs: Sequence[Config]) -> list[str]:
         """What may make the table mislead, which the report repeats."""

@@ -6,17 +6,19 @@ metadata:
   name: beaker-sweep
 spec:
   entrypoint: >-
-    orchestrate sweep search_spaces/best.yaml --address auto --set resources.gpu=1
+    orchestrate sweep search_spaces/best.yaml --address auto
     --storage s3://BUCKET/beaker --out /results/runs
   backoffLimit: 3  # a new attempt resumes the sweep
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    rayVersion: "2.61.0"  # as in the image
     enableInTreeAutoscaling: true
-    autoscalerOptions: {version: v2}  # the one that tells a driver that the cluster can grow
+    autoscalerOptions: {version: v2}  # which also says when no kind of node would do
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          restartPolicy: Never  # the autoscaler takes each pod for one Ray node
           containers:
             - name: head
               image: IMAGE
@@ -26,11 +28,13 @@ spec:
           volumes: [{name: results, persistentVolumeClaim: {claimName: CLAIM}}]
     workerGroupSpecs:
       - groupName: gpu
+        replicas: 0
         minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
             containers:
               - name: worker
                 image: IMAGE

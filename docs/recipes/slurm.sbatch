@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-#SBATCH --nodes=1 --gpus=4 --cpus-per-task=32 --time=04:00:00
+#SBATCH --nodes=1 --gpus=4 --cpus-per-task=32 --mem=96G --time=04:00:00
 #SBATCH --requeue --open-mode=append
 # Usage: sbatch slurm.sbatch SPEC [FLAGS]
 # The sweep stops ten minutes before the job's end, and the next job resumes it.

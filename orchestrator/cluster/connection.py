@@ -48,6 +48,7 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
                     address="local",
                     num_cpus=usable_cores(),
                     include_dashboard=False,
+                    _memory=slurm_memory(),
                     object_store_memory=OBJECT_STORE_BYTES,
                     _temp_dir=str(folder),
                     **_QUIET,
@@ -116,6 +117,15 @@ def usable_cores() -> int:
     """Ray heeds a container's limit, but not the affinity that Slurm and taskset set."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
     return min(allowed, container_cores())
+
+
+def slurm_memory() -> int | None:
+    """The bytes that Slurm gave this job. Ray would count those of the whole node."""
+    per_node, per_core, cores = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    return (per_node or per_core * cores) * 2**20 or None
 
 
 @contextlib.contextmanager

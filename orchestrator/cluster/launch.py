@@ -4,22 +4,31 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from orchestrator.cluster import connection
-from orchestrator.cluster.placement import choose_share
+from orchestrator.cluster.allotment import Allotment
+from orchestrator.cluster.placement import Share, slots
 from orchestrator.execution.backend import Tick, Workers
-from orchestrator.execution.messages import Work, WorkerSetup
+from orchestrator.execution.messages import Order, Work, WorkerSetup
 from orchestrator.execution.project_copy import ProjectCopy
 from orchestrator.execution.shipping import Shipper
 from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
+from orchestrator.gpu_use import GpuUse, sharing_advice
+from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import WORK
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.driver import Driver
+from orchestrator.search.stopping import StopSignal
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+NEEDS_STORAGE = (
+    "needs --storage: a path or an S3 URI that all its nodes reach, for inputs and checkpoints."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,64 +37,107 @@ class RayBackend:
     storage: str | None = None
 
     @contextlib.contextmanager
-    def start(self, sweep: Sweep, sweep_id: str, trials: int) -> Iterator[Workers]:
+    def start(
+        self, sweep: Sweep, sweep_id: str, trials: int, stop: StopSignal
+    ) -> Iterator[Workers]:
         with (
             connection.existing_cluster(self.address, sweep.folder)
             if self.address
             else connection.embedded_cluster(sweep.folder)
         ) as temporary:
-            yield self._workers(sweep, self._storage(sweep, sweep_id), trials, temporary)
+            with stop.listening():  # again, since Ray sets a handler of its own as it starts
+                storage = self._storage(sweep, sweep_id, stop)
+            yield self._workers(sweep, storage, trials, temporary)
 
-    def _workers(self, sweep: Sweep, storage: Storage, trials: int, temporary: Path) -> Workers:
-        # Ray reads its variables on import, so these wait until the cluster has set them.
-        from orchestrator.cluster import nodes
-        from orchestrator.cluster.tune_run import run_trials
-
-        spec, pinned = sweep.loaded.spec, isinstance(storage, LocalStorage)
-        share = choose_share(spec, nodes.live_nodes(), *sweep.needs(), trials)
-        elastic = bool(self.address) and not pinned and nodes.can_grow()
-        capacity = nodes.Capacity(share, spec.max_concurrent, elastic=elastic, pinned=pinned)
-        logger.info("Up to %d trials at once, each with %s.", capacity.refresh(), share)
-        if (
-            share.gpu
-            and spec.resources.gpu is None
-            and not sweep.loaded.trainable.hook("gpu_share")
-        ):
-            logger.info(
-                "If your code needs no GPU, `resources: {gpu: 0}` runs a trial on each core."
-            )
-        resources = {"CPU": share.cpu, "GPU": share.gpu}
-        resources |= nodes.this_node_resource() if pinned and self.address else {}
-
-        setup = WorkerSetup.of(sweep.loaded, storage, share.threads)
-        shipper = Shipper(storage) if isinstance(storage, SharedStorage) else None
-        if shipper and not setup.trainable.is_built_in:
-            named = [
-                p for probe in sweep.all_probes() for p in setup.trainable.possible_inputs(probe)
-            ]
-            project = ProjectCopy.send(setup.trainable, [*named, *sweep.loaded.watch], shipper)
-            setup = dataclasses.replace(setup, project=project)
-
-        def pack(work: Work) -> tuple[WorkerSetup, Work]:
-            config = shipper.ship(work.config) if shipper else work.config
-            return setup, dataclasses.replace(work, config=config)
-
-        def run(driver: Driver, tick: Tick) -> None:
-            run_trials(driver, pack, resources, capacity.limit, tick, temporary)
-
-        return Workers(storage, lambda: capacity.slots, run)
-
-    def _storage(self, sweep: Sweep, sweep_id: str) -> Storage:
+    def _storage(self, sweep: Sweep, sweep_id: str, stop: StopSignal) -> Storage:
+        """With shared storage any node can run trials, so this also waits for the first."""
+        # Ray reads its variables on import, so this waits until the cluster has set them.
         from orchestrator.cluster import nodes
 
         if not self.storage:
             if self.address and not nodes.is_only_this_node():
-                raise InputError(
-                    "a cluster of several nodes needs --storage: a path or an S3 URI that all its "
-                    "nodes reach, for inputs and checkpoints."
-                )
+                raise InputError(f"a cluster of several nodes {NEEDS_STORAGE}")
             return LocalStorage(sweep.folder.absolute() / WORK)
         root = self.storage if "://" in self.storage else os.fspath(Path(self.storage).absolute())
         storage = SharedStorage(root).within(f"beaker-{sweep_id}")
-        nodes.check_storage(storage)
+        asked = sweep.loaded.spec.resources
+        with nodes.checking_storage(storage):
+            if self.address:
+                nodes.wait_for_node(Share(asked.cpu or 1, asked.gpu or 0), stop.check)
         return storage
+
+    def _workers(self, sweep: Sweep, storage: Storage, trials: int, temporary: Path) -> Workers:
+        from orchestrator.cluster import nodes
+        from orchestrator.cluster.tune_run import run_trials
+
+        spec, pinned = sweep.loaded.spec, isinstance(storage, LocalStorage)
+        capacity = nodes.Capacity(fixed=pinned or not self.address)
+        cluster = capacity.nodes
+        has_gpus = spec.resources.gpu != 0 and any(node.gpus for node in cluster)
+        needs = sweep.needs(has_gpus)
+        if needs.gpu_memory:
+            cluster = nodes.with_gpu_memory(cluster)
+        allotment = Allotment(spec, cluster, needs, trials)
+        share = allotment.for_trials
+        if not slots(share, cluster):
+            sizes = sorted({f"{node.cpus:g} cores and {node.gpus:g} GPUs" for node in cluster})
+            raise InputError(
+                f"resources: no node can give a trial {share}. There is: {'; '.join(sizes)}."
+                + f" A cluster that grows {NEEDS_STORAGE}" * bool(pinned and self.address)
+            )
+
+        def at_once() -> int:
+            fit = capacity.slots(allotment.for_trials)
+            return min(fit, spec.max_concurrent or fit)
+
+        logger.info("Up to %d trials at once, each with %s.", at_once(), share)
+        trainable = sweep.loaded.trainable
+        if share.gpu and spec.resources.gpu is None and not trainable.hook("gpu_share"):
+            logger.info(
+                "If your code needs no GPU, `resources: {gpu: 0}` runs a trial on each core."
+            )
+        here = nodes.this_node_resource() if pinned and self.address else {}
+        # Where Ray has found no GPU, a trial may still know how to reach one.
+        hides_gpus = has_gpus or spec.resources.gpu == 0
+        pack = _packing(sweep, storage, here, hides_gpus)
+
+        def run(driver: Driver, tick: Tick) -> None:
+            allotment.place_jobs(driver.jobs.all)
+            try:
+                run_trials(driver, pack, allotment, capacity, tick, temporary)
+            finally:
+                _store_gpu_use(driver.ledger, allotment, advise=not trainable.is_built_in)
+
+        return Workers(storage, at_once, run, has_gpus)
+
+
+def _packing(
+    sweep: Sweep, storage: Storage, here: dict[str, float], hides_gpus: bool
+) -> Callable[[Work, Share], Order]:
+    setup = WorkerSetup.of(sweep.loaded, storage, cpus=1)
+    shipper = Shipper(storage) if isinstance(storage, SharedStorage) else None
+    if shipper and not setup.trainable.is_built_in:
+        named = [p for probe in sweep.all_probes() for p in setup.trainable.possible_inputs(probe)]
+        project = ProjectCopy.send(setup.trainable, [*named, *sweep.loaded.watch], shipper)
+        setup = dataclasses.replace(setup, project=project)
+
+    def pack(work: Work, share: Share) -> Order:
+        config = shipper.ship(work.config) if shipper else work.config
+        variables = dict.fromkeys(GPU_VARIABLES if hides_gpus and not share.gpu else (), "")
+        return Order(
+            dataclasses.replace(setup, cpus=share.threads, gpus=share.gpu),
+            dataclasses.replace(work, config=config),
+            share.resources() | here,
+            variables,
+        )
+
+    return pack
+
+
+def _store_gpu_use(ledger: Ledger, allotment: Allotment, *, advise: bool) -> None:
+    if allotment.use.seconds:
+        use = GpuUse(**ledger.fact("gpu_use", {})) + allotment.use
+        advice = sharing_advice(allotment.use_alone) if advise else ""
+        ledger.set_facts(gpu_use=dataclasses.asdict(use), gpu_advice=advice)
+        if advice:
+            logger.info(advice)

@@ -1,18 +1,23 @@
 """The nodes of the Ray cluster that this process has joined."""
 
+import contextlib
 import logging
+import math
 import os
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.cluster import autoscaler
 from orchestrator.cluster.placement import Node, Share, slots
-from orchestrator.cluster.ray_internals import autoscaler_config
 from orchestrator.errors import StorageError
+from orchestrator.execution.gpu_meter import smallest_gpu_bytes
 from orchestrator.execution.storage import SharedStorage
 from trainables.errors import InputError
 
@@ -41,56 +46,68 @@ def this_node_resource() -> dict[str, float]:
     return {f"node:{ray.util.get_node_ip_address()}": 0.001}
 
 
-def can_grow() -> bool:
-    """Ray's autoscaler publishes the kinds of node that it may add. On a fixed cluster it
-    publishes none, or only mirrors each live node as `node_<id>`."""
-    config = autoscaler_config()
-    groups = config.node_group_configs if config else []
-    return any(group.max_count and not group.name.startswith("node_") for group in groups)
+def with_gpu_memory(nodes: Sequence[Node]) -> list[Node]:
+    """Ray counts GPUs, but does not know their size. The smallest stands for all."""
+    sizes = [smallest_gpu_bytes()] if is_only_this_node() else []
+    if not sizes:
+        with contextlib.suppress(ray.exceptions.RayError):
+            asked = [_ask(node, smallest_gpu_bytes) for node in _nodes_with("GPU")]
+            sizes = ray.get(asked, timeout=PROBE_SECONDS)
+    return [replace(node, gpu_memory=min(sizes, default=math.inf)) for node in nodes]
+
+
+def wait_for_node(share: Share, check: Callable[[], None]) -> None:
+    """Asks the autoscaler for one node that has this share, and returns when there is one or
+    none will come. No trial does the asking, since its share depends on the node that comes."""
+    wanted = share.resources()
+    if slots(share, live_nodes()) or not autoscaler.can_grow():
+        return
+    logger.warning("Waiting for a node that can give a trial %s. See: ray status", share)
+    demand = ray.util.placement_group([wanted])
+    try:
+        while not slots(share, live_nodes()) and autoscaler.can_grow():
+            if autoscaler.declines(wanted):
+                raise InputError(f"resources: the autoscaler can add no node with {share}.")
+            check()
+            time.sleep(REFRESH_SECONDS)
+    finally:
+        ray.util.remove_placement_group(demand)
 
 
 class Capacity:
-    """How many trials may be under way, as nodes come and go."""
+    """How many trials can run, as nodes come and go. If `fixed`, those that join are not used."""
 
-    def __init__(self, share: Share, most: int | None, *, elastic: bool, pinned: bool) -> None:
-        self.share, self.most, self.elastic = share, most, elastic
-        self.fixed = live_nodes() if pinned else None
-        self.slots, self.checked = -1, 0.0
-        if not self.refresh() and not elastic:
-            sizes = sorted({f"{node.cpus:g} cores and {node.gpus:g} GPUs" for node in live_nodes()})
-            raise InputError(
-                f"resources: no node can give a trial {share}. There is: {'; '.join(sizes)}."
-            )
+    def __init__(self, *, fixed: bool) -> None:
+        self.fixed, self.nodes, self.extra = fixed, live_nodes(), 0
+        self._slots: dict[Share, int] = {}
+        self._due = 0.0
 
-    def refresh(self) -> int:
-        if time.monotonic() > self.checked + REFRESH_SECONDS:
-            now = slots(self.share, self.fixed or live_nodes())
-            if not now and self.slots and (self.elastic or self.slots > 0):
-                logger.warning("Waiting for a node that can give a trial %s.", self.share)
-            self.slots, self.checked = min(now, self.most or now), time.monotonic()
-        return self.slots
-
-    def limit(self) -> int:
-        wanted = max(1, self.refresh() + GROWTH_STEP * self.elastic)
-        return min(wanted, self.most or wanted)
+    def slots(self, share: Share) -> int:
+        if not self.fixed and time.monotonic() > self._due:
+            had = self._slots.get(share)
+            self.nodes, self._slots = live_nodes(), {}
+            self.extra = GROWTH_STEP * autoscaler.can_grow()
+            self._due = time.monotonic() + REFRESH_SECONDS
+            if had and not slots(share, self.nodes):
+                logger.warning("Waiting for a node that can give a trial %s.", share)
+        if share not in self._slots:
+            self._slots[share] = slots(share, self.nodes)
+        return self._slots[share]
 
 
-def check_storage(storage: SharedStorage) -> None:
-    """Every node must read what the driver writes, and write what the driver reads."""
+@contextlib.contextmanager
+def checking_storage(storage: SharedStorage) -> Iterator[None]:
+    """The driver must be able to write there at once. After the block, in which nodes may join,
+    each must read what the driver writes, and write what the driver reads."""
     storage, probe = replace(storage, waits=()), f"probe/{os.urandom(8).hex()}"
     try:
         storage.put(probe, {})
     except StorageError as error:
         raise InputError(str(error)) from None
-    workers = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    answer = ray.remote(num_cpus=0)(_answer)
-    answers = [
-        answer.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(storage, probe, node["NodeID"])
-        for node in workers
-    ]
     try:
+        yield
+        workers = _nodes_with("CPU")
+        answers = [_ask(node, _answer, storage, probe, node["NodeID"]) for node in workers]
         for node, reference in zip(workers, answers, strict=True):
             problem = _problem(reference) or (
                 "" if storage.has(f"{probe}/{node['NodeID']}") else "it sees another folder there"
@@ -100,6 +117,15 @@ def check_storage(storage: SharedStorage) -> None:
                 raise InputError(f"--storage {storage} does not work from {where}: {problem}")
     finally:
         storage.delete(probe)
+
+
+def _nodes_with(resource: str) -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+
+
+def _ask(node: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=there)(function).remote(*arguments)
 
 
 def _answer(storage: SharedStorage, probe: str, node_id: str) -> None:

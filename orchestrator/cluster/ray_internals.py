@@ -56,9 +56,3 @@ def status_of_autoscaler_2() -> Any:
 
 def actor_of(tune_trial: Any) -> Any:
     return tune_trial.temporary_state.ray_actor
-
-
-def autoscaler_config() -> Any:
-    from ray._private.state import state
-
-    return state.get_cluster_config()

@@ -13,18 +13,26 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from orchestrator.cluster.allotment import Allotment
+from orchestrator.cluster.nodes import Capacity
+from orchestrator.cluster.placement import Share
 from orchestrator.cluster.ray_internals import actor_of
 from orchestrator.cluster.worker import Worker
 from orchestrator.execution.backend import Tick
-from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.messages import Order, Reply, Work
+from orchestrator.gpu_use import GpuUse
 from orchestrator.search.driver import Driver
 
-Pack = Callable[[Work], tuple[WorkerSetup, Work]]  # gives what a worker needs, on any node
+Pack = Callable[[Work, Share], Order]  # gives what a worker needs, on any node
+LAST_OUTPUT_BYTES = 2_000  # where a program that fails says why
 
 
 class _Relay:
-    def __init__(self, driver: Driver, pack: Pack, limit: Callable[[], int], tick: Tick) -> None:
-        self.driver, self.pack, self.limit, self.tick = driver, pack, limit, tick
+    def __init__(
+        self, driver: Driver, pack: Pack, allotment: Allotment, capacity: Capacity, tick: Tick
+    ) -> None:
+        self.driver, self.pack, self.tick = driver, pack, tick
+        self.allotment, self.capacity = allotment, capacity
         self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
         self.running: dict[str, Trial] = {}
         self.error: BaseException | None = None
@@ -39,19 +47,33 @@ class _Relay:
 
     def suggest(self, tune_id: str) -> dict[str, Any] | str | None:
         with self.guarded():
-            has_room = not self.error and len(self.work) < self.limit()
+            has_room = not self.error and self.allotment.has_room(
+                for_job=not self.driver.jobs.is_done,
+                slots=self.capacity.slots,
+                extra=self.capacity.extra,
+            )
             if has_room and (work := self.driver.next_work()):
                 self.work[tune_id] = work
-                return {"packed": self.pack(work)}
+                return {"order": self.pack(work, self.allotment.give(work))}
         return None if self.work else Searcher.FINISHED
 
-    def on_reply(self, tune_id: str, reply: Reply) -> bool:
+    def on_start(self, trial: Trial) -> None:
+        if work := self.work.get(trial.trial_id):
+            self.running[trial.trial_id] = trial
+            self.allotment.note_start(work)
+
+    def on_reply(self, tune_id: str, reply: Reply, gpu_use: GpuUse) -> bool:
         goes_on = False
         with self.guarded():
             if reply.lost:
                 self.tick()  # see on_lost
-            if tune_id in self.work and not self.error:
-                goes_on = self.driver.on_reply(self.work[tune_id], reply)
+            if (work := self.work.get(tune_id)) and not self.error:
+                self.allotment.note_use(work, gpu_use)
+                said = reply.error + reply.log[-LAST_OUTPUT_BYTES:].decode(errors="replace")
+                if reply.error and self.allotment.make_room(work, said):
+                    reply.lost = "it had too little room on a shared GPU, and is given more"
+                    reply.error, reply.done, reply.crowded = "", False, True
+                goes_on = self.driver.on_reply(work, reply)
         vars(reply).update(vars(Reply()))  # Tune keeps each trial's last result for good
         if not goes_on:
             self._forget(tune_id)
@@ -73,7 +95,9 @@ class _Relay:
 
     def _forget(self, tune_id: str) -> Work | None:
         self.running.pop(tune_id, None)
-        return self.work.pop(tune_id, None)
+        if work := self.work.pop(tune_id, None):
+            self.allotment.release(work)
+        return work
 
 
 class _Relaying:
@@ -99,7 +123,9 @@ class _Searcher(_Relaying, Searcher):
 
 class _Scheduler(_Relaying, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        goes_on = self.relay.on_reply(trial.trial_id, result["reply"])
+        goes_on = self.relay.on_reply(trial.trial_id, result["reply"], result["gpu_use"])
+        if not goes_on and (actor := actor_of(trial)):
+            actor.end_work.remote()  # Tune may keep the worker idle, with a pruned trial in it
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
@@ -108,8 +134,7 @@ class _Scheduler(_Relaying, FIFOScheduler):
 
 class _Callback(_Relaying, tune.Callback):
     def on_trial_start(self, trial: Trial, **_: Any) -> None:
-        if trial.trial_id in self.relay.work:
-            self.relay.running[trial.trial_id] = trial
+        self.relay.on_start(trial)
 
     def on_trial_error(self, trial: Trial, **_: Any) -> None:
         self.relay.on_lost(trial.trial_id, _cause(trial))
@@ -136,15 +161,15 @@ def _cause(trial: Trial) -> str:
 def run_trials(
     driver: Driver,
     pack: Pack,
-    resources: dict[str, float],
-    limit: Callable[[], int],
+    allotment: Allotment,
+    capacity: Capacity,
     tick: Tick,
     temporary: Path,
 ) -> None:
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    relay = _Relay(driver, pack, limit, tick)
+    relay = _Relay(driver, pack, allotment, capacity, tick)
     tuner = tune.Tuner(
-        tune.with_resources(Worker, tune.PlacementGroupFactory([resources])),
+        Worker,
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(relay),
             scheduler=_Scheduler(relay),

@@ -6,34 +6,46 @@ from typing import Any
 from ray import tune
 
 from orchestrator.errors import is_disk_full
-from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.gpu_meter import GpuMeter, visible_gpus
+from orchestrator.execution.messages import Order, Reply
 from orchestrator.execution.trial_process import TrialProcess
 
 
 class Worker(tune.Trainable):
     """Reused from one trial to the next, with the libraries that its fork server has loaded."""
 
-    unstarted: tuple[WorkerSetup, Work] | None
+    unstarted: Order | None
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
+        """Tune also asks once without a trial."""
+        return tune.PlacementGroupFactory([config["order"].resources]) if config else None
 
     def setup(self, config: dict[str, Any]) -> None:
         self.process = TrialProcess()
+        self.meter = GpuMeter(visible_gpus() if config["order"].setup.gpus else [])
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.process.stop()
-        self.unstarted = new_config["packed"]
-        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
-            os.environ[name] = str(new_config["packed"][0].cpus)
+        self.meter.take()
+        self.unstarted = new_config["order"]
         return True
 
-    def step(self) -> dict[str, Reply]:
+    def step(self) -> dict[str, Any]:
         try:
-            if packed := self.unstarted:
+            if order := self.unstarted:
                 self.unstarted = None
-                self.process.start(*packed)
-            return {"reply": self.process.advance()}
+                os.environ.update(order.variables)
+                self.process.start(order.setup, order.work)
+            reply = self.process.advance()
         except OSError as error:
-            return {"reply": Reply(lost=str(error), disk_full=is_disk_full(error))}
+            reply = Reply(lost=str(error), disk_full=is_disk_full(error))
+        return {"reply": reply, "gpu_use": self.meter.take()}
+
+    def end_work(self) -> None:
+        self.process.stop()
 
     def cleanup(self) -> None:
+        self.meter.close()
         self.process.close()

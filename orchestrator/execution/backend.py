@@ -17,6 +17,7 @@ from orchestrator.execution.trial_run import Send, run_work, scratch_folder
 from orchestrator.ledger.folder import WORK
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.driver import Driver
+from orchestrator.search.stopping import StopSignal
 
 Tick = Callable[[], None]  # is called often, and stops the run by raising
 
@@ -26,13 +27,14 @@ class Workers:
     storage: Storage  # where they leave checkpoints and weights
     slots: Callable[[], int]  # how many trials can run at once
     run: Callable[[Driver, Tick], None]  # returns when the driver has no work left
+    has_gpus: bool = False
 
 
 class Backend(Protocol):
     def start(
-        self, sweep: Sweep, sweep_id: str, trials: int
+        self, sweep: Sweep, sweep_id: str, trials: int, stop: StopSignal
     ) -> contextlib.AbstractContextManager[Workers]:
-        """Workers for this many trials."""
+        """Workers for this many trials. `stop` ends any wait for them."""
 
 
 class SerialBackend:
@@ -40,7 +42,9 @@ class SerialBackend:
     output and no time limit."""
 
     @contextlib.contextmanager
-    def start(self, sweep: Sweep, sweep_id: str, trials: int) -> Iterator[Workers]:
+    def start(
+        self, sweep: Sweep, sweep_id: str, trials: int, stop: StopSignal
+    ) -> Iterator[Workers]:
         storage = LocalStorage(sweep.folder.absolute() / WORK)
         setup = WorkerSetup.of(sweep.loaded, storage, int(sweep.loaded.spec.resources.cpu or 1))
         yield Workers(storage, lambda: 1, functools.partial(_run_serially, setup))

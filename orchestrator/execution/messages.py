@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class WorkerSetup:
-    """The same for all work of a sweep."""
+    """The same for all work of a sweep, but for its share of cores and GPUs."""
 
     trainable: Trainable
     storage: Storage
@@ -27,6 +27,7 @@ class WorkerSetup:
     reuse: bool  # whether a trial's process also runs the next
     trial_seconds: float
     project: ProjectCopy | None = None  # where workers may not see the driver's disk
+    gpus: float = 0.0
 
     @classmethod
     def of(cls, loaded: "LoadedSpec", storage: Storage, cpus: int) -> "WorkerSetup":
@@ -48,6 +49,17 @@ class Work:
     phase: Phase
     config: FetchedConfig | Job
     seed: int = 0
+    prepared: dict[str, str] = field(default_factory=dict)  # the notes of the shared jobs
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """Work as a worker of a cluster gets it."""
+
+    setup: WorkerSetup
+    work: Work
+    resources: dict[str, float]  # what the worker holds
+    variables: dict[str, str]  # for its environment
 
 
 @dataclass(repr=False)
@@ -59,6 +71,7 @@ class Reply:
     done: bool = False
     error: str = ""  # of the trainable
     lost: str = ""  # why it ended through no error of the trainable, and may be tried again
+    crowded: bool = False  # lost for want of room on a shared GPU, which is not held against it
     disk_full: bool = False
     checkpointed: bool = False
     has_weights: bool = False

@@ -81,6 +81,7 @@ class _TrialRun:
             cache, self.config = ClusterCache(self.storage), receive(work.config, self.storage)
         own = empty_folder(folder / "trial")
         self.trial = Trial(own, work.phase, setup.metric, setup.mode, setup.cpus, cache)
+        self.trial.gpus, self.trial.prepared = setup.gpus, dict(work.prepared)
         self.lasting = LastingFolders(self.storage, work, folder)
         self.files = FileUse(folder / "files", self.trainable)
         self.rungs = Rungs(setup.metric)

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from orchestrator.gpu_use import GpuUse
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout, Layout, TrialRecord
 from orchestrator.reports.results import (
@@ -71,6 +72,8 @@ def results_of(ledger: Ledger, layout: Layout) -> Results:
         earlier_rounds=earlier.get("rounds", ()),
         wall_seconds=ledger.fact("wall_seconds", 0.0),
         shared_seconds=ledger.fact("shared_seconds", 0.0),
+        gpu_use=GpuUse(**ledger.fact("gpu_use", {})),
+        gpu_advice=ledger.fact("gpu_advice", ""),
         **layout.model_dump(
             include={"seeds", "design", "sampler", "pruner", "references", "command"}
         ),

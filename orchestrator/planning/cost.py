@@ -10,9 +10,10 @@ from typing import Any
 
 import psutil
 
-from orchestrator.cluster.connection import usable_cores
+from orchestrator.cluster.connection import slurm_memory, usable_cores
 from orchestrator.cluster.placement import Node, Share, choose_share, slots
 from orchestrator.execution.cache_size import size_limit
+from orchestrator.execution.gpu_meter import smallest_gpu_bytes
 from orchestrator.ledger import database
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.resolution import Sweep
@@ -78,8 +79,9 @@ def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
         return None
     least, most = missing_trials(sweep, studies)
     missing = [search + replicates for search, replicates in least]
-    machine = [Node(usable_cores(), _gpus(), psutil.virtual_memory().available * 0.7)]
-    share = choose_share(spec, machine, *sweep.needs(), sum(missing))
+    gpus, memory = _gpus(), slurm_memory() or psutil.virtual_memory().available * 0.7
+    machine = [Node(usable_cores(), gpus, memory, smallest_gpu_bytes())]
+    share = choose_share(spec, machine, sweep.needs(bool(gpus)), sum(missing))
     at_once = max(1, min(slots(share, machine), spec.max_concurrent or sum(missing)))
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(Path(scratch), "search", spec.objective.metric, cpus=share.threads)

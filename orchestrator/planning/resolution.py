@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cluster.placement import Needs
 from orchestrator.ledger.records import ArmLayout, Layout, Study
 from orchestrator.planning.identity import Identity
 from orchestrator.search.rounds import RoundPlan
@@ -79,12 +80,16 @@ class Sweep:
     def all_probes(self) -> list[FetchedConfig]:
         return [probe for probes in self.probes.values() for probe in probes]
 
-    def needs(self) -> tuple[float, int]:
-        """A trial's share of a GPU, and its memory. One shape of worker serves all arms."""
-        ask = self.loaded.trainable.ask
-        probes = [probe for space in self.spaces.values() for probe in space.probes]
-        gpu = max(ask("gpu_share", probe, default=1.0) for probe in self.all_probes())
-        return gpu, max(ask("memory", probe, default=DEFAULT_MEMORY) for probe in probes)
+    def needs(self, has_gpus: bool) -> Needs:
+        """Those of the most demanding arm, since one shape of worker serves all trials."""
+
+        def most(hook: str, default: float) -> Any:
+            ask = self.loaded.trainable.ask
+            return max(ask(hook, probe, default=default) for probe in self.all_probes())
+
+        gpu = most("gpu_share", 1.0) if has_gpus else 0.0
+        may_share = 0 < gpu < 1 and self.loaded.spec.resources.gpu is None
+        return Needs(gpu, most("memory", DEFAULT_MEMORY), most("gpu_memory", 0) if may_share else 0)
 
     def with_ids(self, ids: Mapping[str, str]) -> "Sweep":
         layout = self.layout.model_copy(deep=True)

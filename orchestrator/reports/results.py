@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.gpu_use import GpuUse
 from orchestrator.search.rounds import RoundPlan
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.table_style import TableStyle
@@ -114,6 +115,8 @@ class Results:
     command: str = ""  # reproduces the sweep
     wall_seconds: float = 0.0
     shared_seconds: float = 0.0  # spent on work that trials share, such as the encoder pass
+    gpu_use: GpuUse = field(default_factory=GpuUse)  # empty where nothing was measured
+    gpu_advice: str = ""
     directions: Mapping[str, Mode] = field(default_factory=dict)  # declared, by metric
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts
     table: TableStyle = field(default_factory=TableStyle)

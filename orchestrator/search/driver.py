@@ -47,7 +47,12 @@ class _Attempt:
 
 class Driver:
     def __init__(
-        self, sweep: Sweep, ledger: Ledger, storage: Storage, changed: Callable[[TrialRecord], None]
+        self,
+        sweep: Sweep,
+        ledger: Ledger,
+        storage: Storage,
+        changed: Callable[[TrialRecord], None],
+        has_gpus: bool = False,
     ) -> None:
         self.sweep, self.ledger, self.changed = sweep, ledger, changed
         self.spec = sweep.loaded.spec
@@ -67,7 +72,7 @@ class Driver:
             id_ for id_, each in self.studies.items() if not each.is_done() or each.settling
         ]
         configs = [probe for id_ in unfinished for probe in sweep.probes[id_]]
-        self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs))
+        self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs, has_gpus))
         self.stages = SharedStages(sweep)
 
     def next_work(self) -> Work | None:
@@ -90,7 +95,7 @@ class Driver:
                 continue
             self.stages.start(trial)
             self.changed(trial)
-            return Work(trial.id, trial.phase, config, trial.seed)
+            return Work(trial.id, trial.phase, config, trial.seed, self.jobs.notes)
         return None
 
     def on_reply(self, work: Work, reply: Reply) -> bool:
@@ -114,7 +119,7 @@ class Driver:
         if reply.done and not reply.error:
             named = self.sweep.loaded.trainable.possible_inputs(dict(work.config))
             attempt.files = dict.fromkeys(map(str, named), "read") | attempt.files
-        if reply.checkpointed:
+        if reply.checkpointed or reply.crowded:
             self.faults[trial.id] = 0
         for count, update in enumerate(reply.updates, 1):
             self.stages.note(trial, update)

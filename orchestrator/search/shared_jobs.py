@@ -20,6 +20,7 @@ class SharedJobs:
         self.finished: set[int] = set()
         self.faults: Counter[int] = Counter()
         self.seconds = 0.0
+        self.notes: dict[str, str] = {}
 
     @property
     def is_done(self) -> bool:
@@ -36,7 +37,10 @@ class SharedJobs:
     def on_reply(self, index: int, reply: "Reply") -> bool:
         """Whether the job goes on."""
         self.seconds += reply.seconds
-        if reply.lost:
+        self.notes |= reply.notes
+        if reply.crowded:
+            self.waiting.appendleft(index)
+        elif reply.lost:
             self.lose(index, reply.lost)
         elif reply.error:
             log = reply.log.decode(errors="replace") or reply.error

@@ -1,8 +1,10 @@
 """Real Ray clusters of several nodes, on loopback, with faked GPUs."""
 
+import contextlib
 import os
 import secrets
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -195,3 +197,83 @@ def test_a_submitted_job_runs_if_its_results_outlive_it(project, job_server, tmp
     done = job_server.submit(*sweep, "--out", tmp_path / "kept", "--storage", tmp_path / "storage")
     assert done.returncode == 0, done.stdout
     assert [trial.state for trial in project.trials(tmp_path / "kept" / "toy")] == ["complete"] * 3
+
+
+FAKE_NVML = """
+from types import SimpleNamespace
+
+def nvmlInit(): pass
+def nvmlDeviceGetCount(): return 1
+def nvmlDeviceGetHandleByIndex(index): return index
+def nvmlDeviceGetMemoryInfo(gpu): return SimpleNamespace(used=12 * 10**9, total=80 * 10**9)
+def nvmlDeviceGetUtilizationRates(gpu): return SimpleNamespace(gpu=20)
+"""
+
+
+@pytest.fixture
+def gpu_sweep(project, cluster, monkeypatch):
+    """Runs one of gpu_toys.py on a node with three cores and a GPU of 80 GB."""
+    (cluster.folder / "fakes").mkdir()
+    (cluster.folder / "fakes" / "pynvml.py").write_text(FAKE_NVML)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(cluster.folder / "fakes"), prepend=os.pathsep)
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        cluster.add("gpu", num_cpus=3, num_gpus=1, memory=10**11)
+    shutil.copy(Path(__file__).with_name("gpu_toys.py"), project.folder / "toys.py")
+
+    def run(trainable, status=0, **spec):
+        project.write(trainable, **spec)
+        said = project.run(*cluster.sweep, *cluster.storage, status=status)[1]
+        return said, (project.sweep_folder / "report.md").read_text()
+
+    return run
+
+
+def test_a_trial_that_runs_out_of_memory_on_a_shared_gpu_gets_more_room(project, gpu_sweep):
+    said, report = gpu_sweep("hungry", 1, ablate={"size": [0.1, 0.7, 2]}, seeds=1)
+    assert "Up to 2 trials at once, each with 1 core and 0.5 GPU" in said  # 30 of 80 GB each
+    runs = project.journal("ran")
+    shares = {size: [run["share"] for run in runs if run["size"] == size] for size in (0.1, 0.7, 2)}
+    assert (shares[0.1], shares[0.7], shares[2][-1]) == ([0.5], [0.5, 1], 1)
+    assert [trial.state for trial in project.trials()] == ["complete", "complete", "failed"]
+    assert "busy 20% of the time" in report
+    assert "12.0 of 80.0 GB" in report
+    assert "would share" not in report
+
+
+def test_shared_jobs_get_the_gpu_and_trials_that_need_none_every_core(project, gpu_sweep):
+    gpu_sweep("frozen", base={"cores": 3}, seeds=3)
+    assert [(job["share"], job["sees"]) for job in project.journal("prepared")] == [(1, "0")]
+    seen = [(run["share"], run["sees"], run["prepared"]) for run in project.journal("ran")]
+    assert seen == [(0, "", {"encoded on": "the GPU"})] * 3
+
+
+def test_a_device_side_assert_fails_no_other_trial(project, gpu_sweep):
+    _, report = gpu_sweep("asserting", 1, ablate={"bad": [True, False]}, seeds=3, reuse=True)
+    runs = project.journal("ran")
+    assert [trial.state == "failed" for trial in project.trials()] == [run["bad"] for run in runs]
+    assert len({run["pid"] for run in runs}) < len(runs)  # a healthy process is still reused
+    assert "gpu: 0.25" in report  # the advice, as each trial left the GPU idle
+
+
+def test_under_uv_run_nothing_is_uploaded_and_no_agent_outlives_a_kill(project):
+    project.write(base={"sleep": 600})
+    with (project.folder / "large.bin").open("wb") as file:
+        file.truncate(600 * 2**20)
+    sweep = shlex.join([sys.executable, "-m", "orchestrator", "sweep", "toy.yaml"])
+    (project.folder / "run").write_text(f"{sweep}; exit")
+    # Ray knows uv by the first two words of a parent's command line.
+    uv = psutil.Popen(["uv", "run"], executable="/bin/bash")
+    project.wait_for(lambda: project.journal("start") or uv.poll() is not None)
+    [driver] = uv.children()
+    family = driver.children(recursive=True)
+    driver.kill()
+    uv.wait()
+    assert project.journal("start")
+    project.wait_for(lambda: not any(map(is_alive, family)), seconds=30)  # they would take 60
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -17,7 +17,11 @@ import orchestrator
         ("ray._private.services", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.utils:get_num_cpus", "def get_num_cpus("),
         ("ray._private.worker", "if ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV:"),
-        ("ray._private.state:state.get_cluster_config", "def get_cluster_config("),
+        ("ray.autoscaler._private.monitor:Monitor", 'status["autoscaler_report"] ='),
+        ("ray.autoscaler._private.monitor:Monitor", "ray_constants.DEBUG_AUTOSCALING_STATUS"),
+        ("ray.autoscaler._private.util:format_readonly_node_type", '"node_{}"'),
+        ("ray.autoscaler.v2.utils:is_autoscaler_v2", "fetch_from_server"),
+        ("ray._private.worker:init", '"_memory"'),
         ("ray.tune.experiment:Trial", "self.temporary_state.ray_actor ="),
     ],
 )

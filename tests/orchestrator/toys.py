@@ -110,3 +110,15 @@ def hooked_prepare(job, trial):
 
 def hooked_paths():
     return ("data",)
+
+
+def gregarious(config, seed):
+    """Ends only when trials have run on as many nodes as the config asks for."""
+    note(config, event="ran", node=os.environ["RAY_OVERRIDE_NODE_ID_FOR_TESTING"])
+    journal = Path(config["journal"])
+    while (
+        len({json.loads(line)["node"] for line in journal.read_text().splitlines()})
+        < config["nodes"]
+    ):
+        time.sleep(0.1)
+    yield {"val/accuracy": random.random()}
