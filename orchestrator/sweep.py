@@ -151,10 +151,11 @@ def run_missing(
 
 
 def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Tables]:
-    if link := tracker.link():
-        ledger.set_facts(mlflow_link=link)
+    ledger.set_facts(mlflow_link=tracker.link(ledger))
     results = read_results(sweep.folder)
-    return results, write_reports(results, sweep.folder)
+    tables = write_reports(results, sweep.folder)
+    tracker.publish(ledger)
+    return results, tables
 
 
 class _Clock:

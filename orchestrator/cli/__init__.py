@@ -8,7 +8,19 @@ from typing import NoReturn
 
 import typer
 
-from orchestrator.cli import cache, doctor, init, models, plan, report, specs, status, sweep, ui
+from orchestrator.cli import (
+    cache,
+    compare,
+    doctor,
+    init,
+    models,
+    plan,
+    report,
+    specs,
+    status,
+    sweep,
+    ui,
+)
 from orchestrator.environment import set_defaults
 from orchestrator.errors import SweepError
 from trainables.errors import InputError
@@ -23,6 +35,7 @@ app.command()(init.init)
 app.command()(sweep.sweep)
 app.command()(plan.plan)
 app.command()(report.report)
+app.command()(compare.compare)
 app.command()(status.status)
 app.command()(status.log)
 app.command()(ui.ui)

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 
 from orchestrator.gpu_use import GpuUse
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.records import ArmLayout, Layout, TrialRecord
+from orchestrator.ledger.records import Layout, TrialRecord
 from orchestrator.reports.results import (
     ArmResult,
     EvaluationSet,
@@ -23,6 +22,7 @@ from orchestrator.reports.results import (
 from orchestrator.reports.wording import counted
 from orchestrator.search.study_state import StudyState, study_states
 from orchestrator.spec.ranges import Range, space_size
+from orchestrator.tracking.links import with_view
 from trainables.contract import Phase
 from trainables.errors import InputError, suggest
 
@@ -54,7 +54,7 @@ def results_of(ledger: Ledger, layout: Layout) -> Results:
                 arm.ablated,
                 arm.settings,
                 [_study(by_study[study.id], convert) for study in arm.studies],
-                _runs_url(link, arm, by_study),
+                with_view(link, arm.studies[0].id) if link else "",
                 arm.group,
             )
             for arm in layout.arms
@@ -97,16 +97,6 @@ def _left_out(layout: Layout, studies: Collection[StudyState]) -> Iterator[str]:
             f"The seeds were changed after {counted(len(dropped), 'other seed')} had run. Choosing "
             "seeds after seeing their scores can make a false verdict."
         )
-
-
-def _runs_url(link: str | None, arm: ArmLayout, by_study: dict[str, StudyState]) -> str:
-    tagged = by_study[arm.studies[0].id].arm
-    # MLflow's filters cannot quote every name, but they can always quote a study's id.
-    wanted = f"tags.study = '{arm.studies[0].id}'"
-    if len(arm.studies) > 1 and "'" not in tagged.label:
-        wanted = f"tags.arm = '{tagged.name}'"
-        wanted += f" and tags.group = '{tagged.group}'" if tagged.group else ""
-    return f"{link}&searchFilter={quote(wanted, safe='')}" if link else ""
 
 
 def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> StudyResult:

@@ -19,6 +19,9 @@ CAVEATS = {
     "failed": "runs that failed are left out",
     "not-scored": "runs without this score are left out",
     "unfinished": "not all trials have run",
+    "unpaired": "seeds differ from the baseline's, so the test is not paired",
+    "unequal-tuning": "tuned over more or fewer settings than the baseline",
+    "chosen-on-score": "settings may have been chosen on this score",
     "other-rows": "scored on other examples than the baseline, and not compared with it",
 }
 
@@ -37,6 +40,7 @@ def caption(
         if any("no-heldout" in r.flags.split() for r in c.rows)
     ]
     split = "Validation" if len(optimistic) == len(columns) else "Held-out"
+    split = "Scores in" if results.sources else split  # a file does not say which rows they are of
     sentences = [
         f"{split} {measures(results, columns)}: {spread(results, columns)}, {tuning(results)}.",
         columns_sentence(results, columns),
@@ -101,6 +105,9 @@ def noise(columns: Sequence[ShownMetric]) -> str:
 
 
 def tuning(results: Results) -> str:
+    if results.sources:
+        runs = sum(len(study.replicates) for arm in results.arms for study in arm.studies)
+        return f"from {counted(runs, 'run')}"
     budgets = [study.budget for arm in results.arms for study in arm.studies]
     least, most = min(budgets), max(budgets)
     if not most:

@@ -9,7 +9,15 @@ import numpy as np
 from orchestrator.reports.cells import SIGNS, Cell, MetricColumn, learned_nothing, on_same_rows
 from orchestrator.reports.luck import search_luck
 from orchestrator.reports.results import Results
-from orchestrator.reports.statistics import ALPHA, Estimate, combine, estimate, holm, is_constant
+from orchestrator.reports.statistics import (
+    ALPHA,
+    Estimate,
+    combine,
+    estimate,
+    estimate_unpaired,
+    holm,
+    is_constant,
+)
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,20 @@ class Comparison:
     rows_needed: float = math.nan
 
 
+def is_paired(results: Results, cells: Sequence[Cell]) -> bool:
+    """Runs from elsewhere are paired if every seed of the arm with the fewest has its partners."""
+    shared = set.intersection(*(set(cell.seeds) for cell in cells))
+    return not results.sources or len(shared) == min(len(cell.seeds) for cell in cells)
+
+
 def weighted_sum(results: Results, metric: str, terms: Sequence[tuple[float, Cell]]) -> Estimate:
     """A difference or an effect, with the luck of its searches or the share of its look."""
-    total = combine([(weight, cell.measurement) for weight, cell in terms])
+    measured = [(weight, cell.measurement) for weight, cell in terms]
+    total = combine(measured)
     found = estimate(total)
-    if found.seeds > 1 and not total.influences and is_constant(total.scores):
+    if not is_paired(results, [cell for _, cell in terms]):
+        found = estimate_unpaired(measured)
+    elif found.seeds > 1 and not total.influences and is_constant(total.scores):
         found = replace(found, seed_variance=rounding_variance(terms) / found.seeds)
     if results.settle:
         rounds = min(study.rounds for _, cell in terms for study in cell.studies)

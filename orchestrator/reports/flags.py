@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from orchestrator.reports.cells import Cell, MetricColumn, completed, has_collapsed, on_same_rows
-from orchestrator.reports.comparisons import Comparison
+from orchestrator.reports.comparisons import Comparison, is_paired
 from orchestrator.reports.results import Results, StudyResult, TrialResult
 from orchestrator.reports.searches import edges
 from orchestrator.reports.statistics import is_constant
@@ -86,6 +86,8 @@ def search_luck(case: Case) -> list[str]:
 
 @flag("Not all trials have run, so budgets may be unequal")
 def unfinished(case: Case) -> list[str]:
+    if case.results.sources:
+        return []
     if case.results.settle:
         is_open = case.comparison and not case.comparison.stopped
         return (
@@ -153,12 +155,35 @@ def not_scored(case: Case) -> list[str]:
     return [f"{case.column.metric} in {lacking} of {replicates}"] if lacking else []
 
 
+@flag("Seeds do not match the baseline's, so runs are not paired and the test is less sensitive")
+def unpaired(case: Case) -> list[str]:
+    shared = set(case.cell.seeds) & set(case.baseline.seeds)
+    paired = is_paired(case.results, [case.cell, case.baseline])
+    return [] if paired else [f"{counted(len(shared), 'seed')} in common"]
+
+
+@flag("More or fewer settings were tried than for the baseline, which alone can make a difference")
+def unequal_tuning(case: Case) -> list[str]:
+    return list(case.cell.arm.cautions.get("unequal-tuning", ()))
+
+
+@flag("Runs with the same settings and seed were averaged, and count once")
+def duplicate_runs(case: Case) -> list[str]:
+    return list(case.cell.arm.cautions.get("duplicate-runs", ()))
+
+
+@flag("Settings were, or by its name may have been, chosen on this score, so it is optimistic")
+def chosen_on_score(case: Case) -> list[str]:
+    chosen_on = case.cell.arm.cautions.get("chosen-on-score", ())
+    return [case.column.metric] if case.column.metric in chosen_on else []
+
+
 @flag("Seed noise cannot be estimated, so there is no verdict")
 def one_seed(case: Case) -> list[str]:
     shared = set(case.cell.seeds) & set(case.baseline.seeds)
     if len(case.cell.seeds) == 1:
         return ["1 seed"]
-    if len(case.cell.seeds) > 1 and case.baseline.seeds and len(shared) < 2:
+    if len(case.cell.seeds) > 1 and case.baseline.seeds and len(shared) < 2 and not unpaired(case):
         return [f"{counted(len(shared), 'seed')} in common with the baseline"]
     return []
 
@@ -187,7 +212,7 @@ def mismatch(case: Case) -> list[str]:
     return [case.column.metric] if case.cell.mismatch else []
 
 
-@flag("No verdict until the spec's `metrics` says whether max or min is better")
+@flag("No verdict until the spec's `metrics`, or --metric, says whether max or min is better")
 def no_direction(case: Case) -> list[str]:
     return [] if case.column.mode else [case.column.metric]
 

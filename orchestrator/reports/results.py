@@ -89,6 +89,7 @@ class ArmResult:
     studies: Sequence[StudyResult]
     runs_url: str = ""  # its runs in the MLflow UI
     group: str = ""  # its name is its own, and it is compared, only within this
+    cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # from compare, by flag
 
     @property
     def label(self) -> str:
@@ -118,6 +119,7 @@ class Results:
     gpu_use: GpuUse = field(default_factory=GpuUse)  # empty where nothing was measured
     gpu_advice: str = ""
     directions: Mapping[str, Mode] = field(default_factory=dict)  # declared, by metric
+    sources: Sequence[str] = ()  # of runs that were made elsewhere, and not by one sweep
     quote_texts: bool = True  # if false, the error analysis gives row numbers in place of texts
     table: TableStyle = field(default_factory=TableStyle)
     across: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # group -> its values

@@ -209,6 +209,18 @@ def estimate(measurement: Measurement) -> Estimate:
     )
 
 
+def estimate_unpaired(terms: Sequence[tuple[float, Measurement]]) -> Estimate:
+    """A weighted sum of means over different seeds, with seed noise only. It has the degrees of
+    freedom of the smallest sample, which is more cautious than Welch's test."""
+    parts = [(weight, estimate(Measurement(m.seeds, m.scores))) for weight, m in terms]
+    mean = np.sum([weight * part.mean for weight, part in parts], axis=0)
+    variance = np.sum([weight**2 * part.seed_variance for weight, part in parts], axis=0)
+    if all(is_constant(m.scores) for _, m in terms):
+        variance = np.full_like(mean, np.nan)
+    none = np.zeros_like(mean)
+    return Estimate(mean, min(part.seeds for _, part in parts), variance, none, none, np.inf)
+
+
 def unseen_failure_rate(seeds: int) -> float:
     """The highest rate of failures that this many runs without one do not rule out."""
     return 1 - ALPHA ** (1 / seeds)

@@ -1,52 +1,46 @@
 """A sweep's experiment in MLflow."""
 
 import functools
+import os
 import re
-import secrets
-from pathlib import Path
-from urllib.parse import quote
+from collections.abc import Iterator, Sequence
 
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
+from orchestrator.search.study_state import study_states
 from orchestrator.spec.arms import value_name
+from orchestrator.tracking.store import artifact_root
 from trainables.digests import digest
-from trainables.updates import metrics_of
+from trainables.updates import Update, metrics_of
 
-DATABASE = "mlflow.db"
-ARTIFACTS = "mlartifacts"
+VERSION_TAG = "beaker.version"  # which state of its trial a run shows
+DRAW_TAG = "beaker.draw"  # how many invalid points the trial had drawn before
+RESULT = "result/"  # before the name of a score as trials.csv has it; the bare name is its curve
 STATUSES = {
     "running": "RUNNING",
     "interrupted": "KILLED",
     "complete": "FINISHED",
     "pruned": "KILLED",
-    "invalid": "KILLED",
     "diverged": "FAILED",
     "failed": "FAILED",
 }
+_RETIRED = [RunTag("superseded", "true"), RunTag(VERSION_TAG, "retired")]
 # Limits of MLflow
 MAX_KEY, MAX_VALUE, MAX_METRICS, MAX_PARAMS = 250, 5_000, 800, 50
 
 
-def local_database(out: Path) -> str:
-    """The URI of the embedded store, which is created if it is missing."""
-    file = out.absolute() / DATABASE
-    with FileLock(out / f".{DATABASE}.lock"):
-        if not file.exists():
-            # A kill while the schema is created would leave a database that never opens again.
-            for leftover in [*out.glob(f".{DATABASE}.*.draft*"), *out.glob(f"{DATABASE}-*")]:
-                leftover.unlink()
-            draft = file.with_name(f".{DATABASE}.{secrets.token_hex(4)}.draft")
-            MlflowClient(_sqlite_uri(draft)).search_experiments()
-            draft.rename(file)
-    return _sqlite_uri(file)
-
-
-def _sqlite_uri(file: Path) -> str:
-    return f"sqlite:///{quote(str(file))}"
+def all_runs(
+    client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIVE_ONLY, most: float = 1e9
+) -> list[Run]:
+    """The newest first."""
+    search = functools.partial(client.search_runs, [experiment_id], run_view_type=view)
+    runs = list(page := search())
+    while page.token and len(runs) < most:
+        runs += (page := search(page_token=page.token))
+    return runs
 
 
 def find_experiment(uri: str, sweep_id: str) -> str | None:
@@ -67,14 +61,29 @@ class Experiment:
         self.deleted: set[int] = set()
         self.sent: dict[int, int] = {}  # updates, in this process
         self.tagged: dict[int, dict[str, str]] = {}  # the tags of open runs, from this process
+        self.draws: dict[int, str] = {}  # by trial, as its run has it
+        self.retired: set[int] = set()  # whose runs are tagged as superseded
+        self.superseded: set[int] = set()
         self._list_runs()
 
-    def open_trials(self) -> set[int]:
-        return set(self.open)
+    def refresh(self) -> set[int]:
+        """Find out which trials are in no table any more. Returns the ids of all trials."""
+        trials = self.ledger.trials()
+        states = study_states(self.ledger.layout(), trials).values()
+        current = {trial.id for each in states for trial in [*each.search, *each.replicates]}
+        self.superseded = {trial.id for trial in trials} - current
+        return {trial.id for trial in trials}
 
     def show(self, trial: TrialRecord, *, stopped: bool) -> None:
         state = "interrupted" if stopped and not trial.finished else trial.state
+        if trial.id in self.runs and self.draws[trial.id] != str(len(trial.rejected)):
+            self._discard(trial.id)
+        if trial.phase == "search" and not trial.params:  # it has no valid point
+            return
         if trial.study not in self.studies:  # of an arm that the spec no longer has
+            if trial.id in self.runs.keys() - self.retired - self.deleted:
+                self.client.log_batch(self.runs[trial.id], tags=_RETIRED)
+                self.retired.add(trial.id)
             if trial.id in self.open:
                 self._set_status(trial, state if trial.finished else "interrupted")
             return
@@ -89,13 +98,25 @@ class Experiment:
             started, name = int(trial.started * 1000), tags["mlflow.runName"]
             run = self.client.create_run(self.id, started, tags, name)
             self.runs[trial.id], self.tagged[trial.id] = run.info.run_id, tags
+            self.draws[trial.id] = tags[DRAW_TAG]
             self.open.add(trial.id)
         elif not is_open:  # so that a crash before the end leaves a run that is seen to be stale
             self._set_status(trial, "running")
-        self._log(trial, tags | {"beaker.version": version})
+        self._log(trial, tags | {VERSION_TAG: version})
         self.shown[trial.id] = version
         if state != "running":
             self._set_status(trial, state)
+
+    def _discard(self, trial_id: int) -> None:
+        """The run of a point that turned out invalid. Params cannot change, so another follows."""
+        run_id = self.runs.pop(trial_id)
+        if trial_id not in self.deleted:
+            self.client.set_terminated(run_id, STATUSES["interrupted"])
+            self.client.set_tag(run_id, "trial", "invalid")
+            self.client.delete_run(run_id)
+        for known in (self.shown, self.sent, self.tagged):
+            known.pop(trial_id, None)
+        self.open.discard(trial_id)
 
     def _set_status(self, trial: TrialRecord, state: str) -> None:
         if state == "running":
@@ -108,37 +129,33 @@ class Experiment:
             self.tagged.pop(trial.id, None)
 
     def _create(self, sweep_id: str) -> str:
-        name, count = self.layout.name, 1
+        # Databricks takes only absolute names, which a sweep's own cannot be.
+        asked = os.environ.get("MLFLOW_EXPERIMENT_NAME", "")
+        wanted = asked if asked.startswith("/") else self.layout.name
+        name, count = wanted, 1
         while self.client.get_experiment_by_name(name):  # another sweep's, or one in the bin
             count += 1
-            name = f"{self.layout.name} ({count})"
-        link = f"[Open the report](/reports/{quote(self.layout.name, safe='')})"
-        report = f"{link} (under `orchestrate ui`), or read report.html in the sweep's folder."
-        tags = {
-            "beaker.sweep": sweep_id,
-            "mlflow.experimentKind": "custom_model_development",  # opens on the run table
-            "mlflow.note.content": " ".join([*self.layout.notices, report]),
-        }
+            name = f"{wanted} ({count})"
+        tags = {"beaker.sweep": sweep_id, "mlflow.experimentKind": "custom_model_development"}
         # A server places artifacts itself. A bare database would put them in the working folder.
-        beside = (self.ledger.folder.absolute().parent / ARTIFACTS).as_uri()
         is_database = self.client.tracking_uri.startswith("sqlite:")
-        return self.client.create_experiment(name, beside if is_database else None, tags)
+        beside = artifact_root(self.ledger.folder.absolute().parent) if is_database else None
+        return self.client.create_experiment(name, beside, tags)
 
     def _list_runs(self) -> None:
-        search = functools.partial(self.client.search_runs, [self.id], run_view_type=ViewType.ALL)
-        pages = [search()]
-        while pages[-1].token:
-            pages.append(search(page_token=pages[-1].token))
-        runs = [(run.info, run.data.tags) for page in pages for run in page]
+        runs = [(run.info, run.data.tags) for run in all_runs(self.client, self.id, ViewType.ALL)]
         # A slow server may have created a run whose answer never arrived. The fuller one is kept.
-        runs.sort(key=lambda run: (run[0].lifecycle_stage, "beaker.version" not in run[1]))
+        runs.sort(key=lambda run: (run[0].lifecycle_stage, VERSION_TAG not in run[1]))
         for info, tags in (run for run in runs if run[1].get("trial", "").isdigit()):
             trial_id, active = int(tags["trial"]), info.lifecycle_stage == "active"
             if trial_id in self.runs:
                 if active:
                     self.client.delete_run(info.run_id)
                 continue
-            self.runs[trial_id], self.shown[trial_id] = info.run_id, tags.get("beaker.version", "")
+            self.runs[trial_id], self.shown[trial_id] = info.run_id, tags.get(VERSION_TAG, "")
+            self.draws[trial_id] = tags.get(DRAW_TAG, "0")
+            if tags.get("superseded") == "true":
+                self.retired.add(trial_id)
             if not active:
                 self.deleted.add(trial_id)
             elif info.status == "RUNNING":
@@ -148,6 +165,7 @@ class Experiment:
         number = trial.number + 1 if trial.number >= 0 else f"seed {trial.seed}"
         arm, study = self.studies[trial.study]
         label = f"{arm.label} [{study.part}]" if study.part else arm.label
+        label += f" / round {trial.round}" * bool(trial.round)
         tags = trial.notes | {
             "mlflow.runName": f"{label} / {trial.phase} {number}"[-MAX_KEY:],
             "trial": str(trial.id),
@@ -156,11 +174,14 @@ class Experiment:
             "phase": trial.phase,
             "state": state,
             "seed": str(trial.seed),
+            "superseded": str(trial.id in self.superseded).lower(),
+            DRAW_TAG: str(len(trial.rejected)),
             "error": trial.error,  # also when empty, so that a retry clears it
         }
-        tags |= {"group": arm.group} if arm.group else {}
+        optional = {"group": arm.group, "part": study.part, "round": trial.round}
+        tags |= {key: str(value) for key, value in optional.items() if value}
         tags |= {"notice": " ".join(self.layout.notices)} if self.layout.notices else {}
-        return {_key(key): value[:MAX_VALUE] for key, value in tags.items()}
+        return {mlflow_key(key): value[:MAX_VALUE] for key, value in tags.items()}
 
     def _log(self, trial: TrialRecord, tags: dict[str, str]) -> None:
         run_id = self.runs[trial.id]
@@ -168,7 +189,7 @@ class Experiment:
         # Params cannot change, and paths may: so they are written once.
         first = not self.shown.get(trial.id)
         params = (
-            [Param(_key(k), value_name(v)[:MAX_VALUE]) for k, v in settings.items()]
+            [Param(mlflow_key(k), value_name(v)[:MAX_VALUE]) for k, v in settings.items()]
             if first
             else []
         )
@@ -187,18 +208,36 @@ class Experiment:
         sent = self.sent.get(trial.id, 0)
         self.sent[trial.id] = len(updates)
         metrics = [
-            Metric(_key(key), value, int(at * 1000), step)
-            for step, (at, update) in enumerate(updates[sent:], sent)
-            for key, value in metrics_of(update).items()
+            Metric(mlflow_key(key), value, int(updates[step][0] * 1000), step)
+            for step, point in enumerate(curve_points([update for _, update in updates]))
+            if step >= sent
+            for key, value in point.items()
         ]
         if trial.objective is not None and trial.ended:
-            metrics.append(
-                Metric("objective", trial.objective, int(trial.ended * 1000), trial.steps)
-            )
+            results = {RESULT + key: value for key, value in trial.metrics.items()}
+            metrics += [
+                Metric(mlflow_key(key), value, int(trial.ended * 1000), 0)
+                for key, value in (results | {"objective": trial.objective}).items()
+            ]
         return metrics
 
 
-def _key(key: str) -> str:
+def curve_points(updates: Sequence[Update]) -> Iterator[dict[str, float]]:
+    """One for each update. A final update that goes back to an earlier epoch is no new step, so
+    only the scores that it adds, such as the held-out ones, are points."""
+    for step, update in enumerate(updates):
+        point = metrics_of(update)
+        if update.get("final"):
+            stage = [each for each in updates[:step] if each.get("stage") == update.get("stage")]
+            known = {key for each in updates[:step] for key in each}
+            old = {key: value for key, value in point.items() if key in known}
+            at_end = any(each.get("progress", ...) == update.get("progress") for each in stage)
+            if at_end or any(old.items() <= each.items() for each in stage):
+                point = {key: value for key, value in point.items() if key not in known}
+        yield point
+
+
+def mlflow_key(key: str) -> str:
     """Within MLflow's alphabet, and not like a path that leaves its folder."""
     allowed = re.sub(r"[^\w\-. /]|^[./]|(?<=/)[./]|/$", "_", key)
     return (

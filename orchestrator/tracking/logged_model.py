@@ -9,10 +9,11 @@ from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec
 
 import trainables
-from orchestrator.execution.storage import without_credentials
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.tracking.experiment import Experiment, local_database
+from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.problems import describe
+from orchestrator.tracking.store import local_database
 from trainables.errors import InputError
 from trainables.exported import PACKAGES
 
@@ -23,10 +24,11 @@ PARAMS = [ParamSpec("task", "string", ""), ParamSpec("probabilities", "boolean",
 
 def log_model(sweep_dir: Path, export: Path, trial: TrialRecord, tracking_uri: str | None) -> str:
     """Returns the URI that `mlflow.pyfunc.load_model` takes."""
-    uri = tracking_uri or local_database(sweep_dir.resolve().parent)
     try:
+        uri = tracking_uri or local_database(sweep_dir.resolve().parent)
         with Ledger(sweep_dir) as ledger:
             experiment = Experiment(uri, ledger)
+            experiment.refresh()
             experiment.show(trial, stopped=True)  # in case the store lacks the run
         mlflow.set_tracking_uri(uri)
         mlflow.set_experiment(experiment_id=experiment.id)
@@ -42,10 +44,9 @@ def log_model(sweep_dir: Path, export: Path, trial: TrialRecord, tracking_uri: s
             signature=ModelSignature(params=ParamSchema(PARAMS)),
         ).model_uri
     except (MlflowException, OSError) as error:
-        # A server's message may quote the URI and its password.
-        cause = type(error).__name__ if tracking_uri else error
+        cause = describe(error, tracking_uri).cause
         raise InputError(
-            f"the model is in {export}, but MLflow at {without_credentials(uri)} did not take it "
+            f"the model is in {export}, but MLflow did not take it "
             f"({cause}). To try again, export to another folder."
         ) from None
 

@@ -106,7 +106,7 @@ class Project:
     def mlflow_runs(self, uri=None, name="toy"):
         from mlflow import MlflowClient
 
-        from orchestrator.tracking.experiment import local_database
+        from orchestrator.tracking.store import local_database
 
         client = MlflowClient(uri or local_database(self.folder / "runs"))
         return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
@@ -187,7 +187,7 @@ class Server:
 @pytest.fixture
 def mlflow_server(tmp_path):
     """Not started yet. Its schema is made first, which MLflow could not survive a kill in."""
-    from orchestrator.tracking.experiment import local_database
+    from orchestrator.tracking.store import local_database
 
     store = ["--backend-store-uri", local_database(tmp_path), "--workers", "1"]
     server = Server([sys.executable, "-m", "mlflow", "server", *store], tmp_path)

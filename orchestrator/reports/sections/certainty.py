@@ -143,7 +143,12 @@ def scope(results: Results, metric: ShownMetric) -> str:
         return ""
     budget = max(study.budget for arm in results.arms for study in arm.studies)
     about = f"Nothing was searched, so verdicts on {metric.name} are about the spec's settings."
-    if budget and results.settle:
+    if results.sources and not budget:
+        about = (
+            f"Verdicts on {metric.name} are about the settings that these runs had. The luck of "
+            "any tuning, and runs that were not kept, are not counted."
+        )
+    elif budget and results.settle:
         about = (
             f"Each round had a new search, so verdicts on {metric.name} are about what a search of "
             f"{counted(budget, 'trial')} gives on average, not about the best that an arm could do."

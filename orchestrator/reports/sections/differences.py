@@ -18,9 +18,10 @@ MOST_INTERACTIONS = 12
 def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]:
     ordered = sorted(metrics, key=lambda metric: metric.name != results.metric)
     tested = [metric for metric in ordered if any(math.isfinite(r.delta) for r in metric.rows)]
+    unless = " where seeds match" * bool(results.sources)
     note = (
-        "Differences are paired. Each interval stands alone, while p is corrected for the number "
-        "of comparisons, so an interval may exclude 0 and the verdict still be unclear."
+        f"Differences are paired{unless}. Each interval stands alone, while p is corrected for the "
+        "number of comparisons, so an interval may exclude 0 and the verdict still be unclear."
     )
     if results.settle:
         note = (

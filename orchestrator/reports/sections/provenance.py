@@ -43,7 +43,7 @@ def span(values: set[float]) -> str:
 
 def cost_blocks(results: Results, tables: Tables) -> list[Block]:
     cost = tables.cost
-    if cost.empty:
+    if cost.empty or results.sources:
         return []
     rows = [
         [phase, *(f"{sums[name]:,.0f}" for name in ("trials", *STATES)), duration(sums["seconds"])]
@@ -76,4 +76,5 @@ def reproduction(results: Results) -> list[Block]:
         for key, value in {**trial.notes, **trial.environment}.items():
             values.setdefault(key, {})[str(value)] = None
     facts = [(key, listed(each)) for key, each in values.items()]
+    facts += [("runs from", source) for source in results.sources]
     return [*[Code(results.command)] * bool(results.command), *[Bullets(facts)] * bool(facts)]

@@ -92,7 +92,7 @@ def flag_text(cells: Sequence[Any], common: set[str]) -> str:
 
 def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
-    heldout = not any("no-heldout" in row.flags.split() for row in rows)
+    heldout = not results.sources and not any("no-heldout" in row.flags.split() for row in rows)
     sentences = [f"Mean {'held-out ' * heldout}scores of the replicates."]
     sentences += [columns_sentence(results, metrics), noise_sentence(metrics)]
     if any(row.verdict in ("better", "worse") for row in rows):

@@ -1,0 +1,91 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import file_options, options
+from orchestrator.cli.report import print_table, restyled
+from trainables.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+WRITTEN = ("trials.csv", "ablation.csv")
+
+
+def compare(
+    sources: Annotated[
+        list[str],
+        Argument(help="A file with one run a row, mlflow:EXPERIMENT, or a sweep's folder"),
+    ],
+    to: Annotated[Path, Option(help="The folder for the table and the report")],
+    arm: Annotated[list[str] | None, Option(metavar="COLUMN", help="Names the row")] = None,
+    across: Annotated[list[str] | None, Option(metavar="COLUMN", help="Names the group")] = None,
+    seed: Annotated[str | None, Option(metavar="COLUMN", help="By default, seed")] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="COLUMN:max", help="A score, and max or min")
+    ] = None,
+    baseline: Annotated[str | None, Option(metavar="NAME", help="The arm to compare with")] = None,
+    select: Annotated[
+        str | None, Option(metavar="COLUMN:max", help="The val score that picks an arm's settings")
+    ] = None,
+    setting: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A tuned setting; by default inferred")
+    ] = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Keep only these runs")
+    ] = None,
+    tracking_uri: Annotated[
+        str | None, Option(envvar="MLFLOW_TRACKING_URI", help="Where the MLflow experiment is")
+    ] = None,
+    table: options.Table = None,
+    overrides: options.TableOverrides = None,
+    format: file_options.Format = None,
+    encoding: file_options.Encoding = None,
+    delimiter: file_options.Delimiter = None,
+    quoting: file_options.Quoting = None,
+    header: file_options.Header = None,
+    sheet: file_options.Sheet = None,
+    decimal: file_options.Decimal = None,
+) -> None:
+    """Make the table and the report from runs that you already have."""
+    from orchestrator.compare.request import Metric, Request
+    from orchestrator.compare.results import compared
+    from orchestrator.compare.sources import read_sources
+    from orchestrator.reports.write import write_reports
+
+    _refuse_overwriting(to, sources)
+    request = Request(
+        arms=arm or (),
+        across=across or (),
+        seed=seed,
+        settings=setting or (),
+        metrics=[Metric.parse(written) for written in metric or ()],
+        select=Metric.parse(select) if select else None,
+        where=[_condition(written) for written in where or ()],
+        baseline=baseline,
+        decimal=decimal,
+    )
+    how = {"format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
+    reading = how | {"header": file_options.header(header), "sheet": sheet, "decimal": decimal}
+    given = {name: value for name, value in reading.items() if value is not None}
+    found = read_sources(sources, request.columns(), given, tracking_uri)
+    name = found[0].name if len(found) == 1 else to.absolute().name
+    results = restyled(compared(found, request, name), table, overrides or ())
+    print_table(results, write_reports(results, to))
+    logger.info("Report: %s", to / "report.md")
+
+
+def _condition(written: str) -> tuple[str, str]:
+    column, equals, value = written.partition("=")
+    if not equals:
+        raise InputError(f"--where {written}: write COLUMN=VALUE, as in --where dataset=sst")
+    return column.strip(), value.strip()
+
+
+def _refuse_overwriting(to: Path, sources: list[str]) -> None:
+    from orchestrator.ledger.database import FILE
+
+    written = {(to / name).resolve() for name in WRITTEN}
+    if (to / FILE).exists() or any(Path(source).resolve() in written for source in sources):
+        raise InputError(f"--to {to} would replace a sweep's reports or a source. Name another.")

@@ -1,0 +1,1 @@
+"""Tables from runs that were made elsewhere: `orchestrate compare`."""

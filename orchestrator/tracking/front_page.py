@@ -1,0 +1,99 @@
+"""What an experiment shows beside its runs: saved views, the table, and a description."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from orchestrator.ledger.records import ArmLayout
+from orchestrator.tracking.experiment import MAX_VALUE, RESULT, Experiment, mlflow_key
+from orchestrator.tracking.links import ALL_ARMS, runs_page, with_view
+from trainables.digests import digest, path_digest
+
+FOLDER = "report"  # among a run's artifacts
+# Not the details or report.html, which quote the data.
+FILES = ("table.md", "table.tex", "ablation.csv", "report.md", "plots/*.png", "plots/*.pdf")
+VIEW_TAG, NOTE_TAG, FILES_TAG = "mlflow.sharedViewState.", "mlflow.note.content", "beaker.files"
+USERS_PART = "\n\n---\n\nYour own notes may go below this line."
+CURRENT = "tags.superseded = 'false'"
+MOST_COLUMNS = 6  # of each kind
+
+
+def save_views(experiment: Experiment) -> None:
+    """The run table with scores: for the whole sweep, and for each arm."""
+    filters = {ALL_ARMS: CURRENT} | {
+        arm.studies[0].id: f"{_runs_of(arm, experiment)} and {CURRENT}"
+        for arm in experiment.layout.arms
+    }
+    scored = [trial for trial in experiment.ledger.trials() if trial.phase == "replicate"]
+    heldout = {key: None for trial in scored for key in trial.metrics if key.startswith("heldout/")}
+    searched = {key: None for _, study in experiment.studies.values() for key in study.space}
+    columns = [
+        "metrics.`objective`",
+        *(f"metrics.`{mlflow_key(RESULT + key)}`" for key in list(heldout)[:MOST_COLUMNS]),
+        *(f"params.`{mlflow_key(key)}`" for key in list(searched)[:MOST_COLUMNS]),
+        "tags.`state`",
+    ]
+    views = {
+        VIEW_TAG + name: json.dumps({"searchFilter": wanted, "selectedColumns": columns})
+        for name, wanted in filters.items()
+    }
+    _set_tags(experiment, views)
+
+
+def _runs_of(arm: ArmLayout, experiment: Experiment) -> str:
+    tagged = experiment.studies[arm.studies[0].id][0]
+    # MLflow's filters cannot quote every name, but they can always quote a study's id.
+    if len(arm.studies) == 1 or "'" in tagged.label:
+        return f"tags.study = '{arm.studies[0].id}'"
+    return f"tags.arm = '{tagged.name}'" + f" and tags.group = '{tagged.group}'" * bool(
+        tagged.group
+    )
+
+
+def publish(experiment: Experiment, is_embedded: bool) -> None:
+    """An experiment has no artifacts of its own, so they go to the run of its first trial."""
+    folder, client = experiment.ledger.folder, experiment.client
+    files = [file for pattern in FILES for file in sorted(folder.glob(pattern))]
+    trials = experiment.runs.keys() - experiment.deleted
+    if not trials or not (folder / FILES[0]).exists():
+        return
+    run_id = experiment.runs[min(trials)]
+    version = digest([run_id, {file.name: path_digest(file) for file in files}])
+    tags = client.get_experiment(experiment.id).tags
+    if tags.get(FILES_TAG) != version or not client.list_artifacts(run_id, FOLDER):
+        place = client.get_run(run_id).info.artifact_uri
+        with contextlib.suppress(MlflowException, OSError):  # not every store can delete
+            get_artifact_repository(place, client.tracking_uri).delete_artifacts(FOLDER)
+        with tempfile.TemporaryDirectory() as copy:
+            (Path(copy) / "plots").mkdir()
+            for file in files:
+                shutil.copyfile(file, copy / file.relative_to(folder))
+            client.log_artifacts(run_id, copy, FOLDER)
+    note = _description(experiment, run_id, is_embedded, tags.get(NOTE_TAG, ""))
+    _set_tags(experiment, {NOTE_TAG: note, FILES_TAG: version})
+
+
+def _description(experiment: Experiment, run_id: str, is_embedded: bool, earlier: str) -> str:
+    artifacts = f"#/experiments/{experiment.id}/runs/{run_id}/artifacts/{FOLDER}"
+    links = [
+        f"[The table and plots]({artifacts}/table.md)",
+        f"[Runs with scores]({with_view(runs_page(experiment.id), ALL_ARMS)})",
+        *[f"[The whole report](/reports/{experiment.ledger.fact('id')})"] * is_embedded,
+    ]
+    _, mark, own = earlier.partition(USERS_PART)
+    if not mark and earlier and "[Open the report]" not in earlier:  # as earlier releases began it
+        own = f"\n\n{earlier}"
+    start, end = " · ".join(links), USERS_PART + own
+    whole = f"{start}\n\n{(experiment.ledger.folder / FILES[0]).read_text(encoding='utf-8')}{end}"
+    return whole if len(whole) <= MAX_VALUE else (start + end)[:MAX_VALUE]
+
+
+def _set_tags(experiment: Experiment, tags: dict[str, str]) -> None:
+    stored = experiment.client.get_experiment(experiment.id).tags
+    for key in (key for key, value in tags.items() if stored.get(key) != value):
+        experiment.client.set_experiment_tag(experiment.id, key, tags[key])

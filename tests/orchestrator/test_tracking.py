@@ -1,0 +1,124 @@
+"""MLflow tells the same story as the report."""
+
+import contextlib
+import http.server
+import json
+import shutil
+import sqlite3
+import threading
+from pathlib import Path
+
+import pytest
+
+from orchestrator.execution.backend import SerialBackend
+from orchestrator.sweep import RunOptions, run
+from orchestrator.tracking.experiment import curve_points
+from orchestrator.tracking.mirror import Tracker
+from orchestrator.tracking.ui import serve
+from trainables.errors import InputError
+
+LR = {"lr": {"loguniform": [1e-4, 1]}}
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_final_update_that_repeats_the_best_epoch_is_no_point_of_the_curve(progress):
+    epochs = [{"epoch": n, "val/a": score} for n, score in enumerate([0.5, 0.9, 0.7], 1)]
+    updates = [e | {"progress": e["epoch"] / 3} if progress else e for e in epochs]
+    final = epochs[1] | {"final": True, "heldout/a": 0.8} | ({"progress": 1.0} if progress else {})
+    assert list(curve_points([*updates, final])) == [*epochs, {"heldout/a": 0.8}]
+    assert list(curve_points([*updates[:2], updates[2] | {"final": True}])) == epochs
+
+
+@pytest.mark.slow
+def test_scores_equal_trials_csv_and_old_runs_are_filtered_out_after_a_move(project):
+    project.write(ablate={"kind": ["bold", "careful"]}, search=LR, trials=7)
+    run(project.resolve(), RunOptions(), SerialBackend())
+    shutil.move("runs", "moved")
+    sweep = project.resolve("seeds=2", "ablate.kind=[bold]")
+    sweep = type(sweep)(**vars(sweep) | {"folder": Path("moved/toy").absolute()})
+    trials = run(sweep, RunOptions(), SerialBackend())[1].trials
+    assert not Path("runs").exists()
+    shutil.move("moved", "runs")
+
+    client, runs = project.mlflow_runs()
+    experiment = client.get_experiment_by_name("toy")
+    view = json.loads(experiment.tags["mlflow.sharedViewState.scores"])
+    shown = client.search_runs([experiment.experiment_id], view["searchFilter"])
+    current = trials[~trials["superseded"]]
+    assert (len(runs), len(shown), "pruned" in set(current["state"])) == (20, 9, True)
+    for key in ("val/accuracy", "heldout/accuracy"):
+        scores = {run.data.tags["trial"]: run.data.metrics[f"result/{key}"] for run in shown}
+        assert scores == dict(zip(current["trial"], current[key], strict=True))
+    [first] = [run.info.run_id for run in runs if run.data.tags["trial"] == "1"]
+    table = Path(client.download_artifacts(first, "report/table.md", project.folder / "runs"))
+    assert table.read_text() == Path("runs/toy/table.md").read_text()
+    assert f"{first}/artifacts/report" in experiment.tags["mlflow.note.content"]
+
+
+@pytest.mark.slow
+def test_a_trial_that_drew_again_has_one_run_with_its_last_params(project):
+    from orchestrator.ledger.database import Ledger
+    from orchestrator.tracking.experiment import Experiment
+    from orchestrator.tracking.store import local_database
+
+    project.write(search=LR, trials=1, seeds=1)
+    trial = project.drive()[0]
+    for _ in range(2):
+        with Ledger(project.sweep_folder) as ledger:
+            Experiment(local_database(Path("runs")), ledger).show(trial, stopped=True)
+        trial.rejected, trial.params = [trial.params], {"lr": 0.5}
+    assert [run.data.params["lr"] for run in project.mlflow_runs()[1]] == ["0.5"]
+
+
+@contextlib.contextmanager
+def refusing_server(status, code, message):
+    class Refuse(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(status)
+            self.end_headers()
+            body = json.dumps({"error_code": code, "message": message}) if code else message
+            self.wfile.write(body.encode())
+
+        do_GET = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://me:secret@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        ((401, None, "You are not authenticated."), "MLFLOW_TRACKING_USERNAME"),
+        ((403, None, "Permission denied"), "denies permission"),
+        ((403, "PERMISSION_DENIED", "no"), "denies permission"),
+        ((400, "INVALID_PARAMETER_VALUE", "must be an absolute path"), "MLFLOW_EXPERIMENT_NAME"),
+    ],
+)
+def test_a_servers_refusal_is_named_and_not_called_temporary(project, caplog, answer, words):
+    project.write(seeds=1)
+    project.drive()
+    with refusing_server(*answer) as uri:
+        Tracker(project.sweep_folder, uri).close()
+    assert words in caplog.text
+    assert "when that is mended" in caplog.text
+    assert "secret" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_file_store_an_absolute_name_and_a_newer_schema(project, caplog, monkeypatch):
+    project.write(seeds=1)
+    project.drive()
+    monkeypatch.delenv("MLFLOW_ALLOW_FILE_STORE", raising=False)
+    Tracker(project.sweep_folder, "file:mlruns").close()
+    assert "no longer writes to a folder" in caplog.text
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/toy")
+    Tracker(project.sweep_folder, None).close()
+    assert len(project.mlflow_runs(name="/Users/me/toy")[1]) == 1
+    shutil.copytree("runs", "newer")
+    with contextlib.closing(sqlite3.connect("newer/mlflow.db")) as db, db:
+        db.execute("UPDATE alembic_version SET version_num = 'from-the-future'")
+    with pytest.raises(InputError, match="another release of MLflow"):
+        serve(Path("newer"), None, 0)
