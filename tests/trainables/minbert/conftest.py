@@ -1,4 +1,5 @@
 import itertools
+import json
 import shutil
 from dataclasses import dataclass
 
@@ -69,6 +70,28 @@ def lab(tmp_path, tiny_bert):
 @pytest.fixture(scope="session")
 def tiny_files(tiny_bert):
     return pretrained.model_files(tiny_bert)
+
+
+@pytest.fixture(scope="session")
+def few_words(tmp_path_factory, tiny_files):
+    """BERT-tiny with only its commonest words, since the others are most of its weights."""
+    from safetensors.torch import load_file, save_file
+
+    source, folder, size = tiny_files[0].parent, tmp_path_factory.mktemp("few_words"), 4500
+    words = (source / "vocab.txt").read_text(encoding="utf-8").split("\n")
+    (folder / "vocab.txt").write_text("\n".join(words[:size]), encoding="utf-8")
+    config = pretrained.read_config(tiny_files) | {"vocab_size": size}
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = load_file(source / "model.safetensors")
+    kept = {name: w[:size].clone() for name, w in weights.items() if not name.startswith("cls.")}
+    save_file(kept, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.fixture
+def quick_model(lab, few_words):
+    """For tests that compare trials with each other, and need no good scores."""
+    lab.base["model"] = str(few_words)
 
 
 @pytest.fixture(scope="session")

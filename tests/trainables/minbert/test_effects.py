@@ -5,6 +5,8 @@ import pytest
 from trainables import minbert
 from trainables.minbert.config.settings import STAGES
 
+pytestmark = pytest.mark.usefixtures("quick_model")
+
 STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
 SETTINGS = minbert.settings_schema()["properties"]
 TRIPLETS = """anchor,positive,negative

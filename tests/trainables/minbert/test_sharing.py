@@ -17,6 +17,8 @@ from trainables.minbert.features import encoder_pass, shards
 from trainables.minbert.features.texts import distinct
 from trainables.minbert.training.loop import Loop
 
+pytestmark = pytest.mark.usefixtures("quick_model")
+
 STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
 
 

@@ -54,6 +54,7 @@ def test_balanced_weights_move_an_uninformed_head_from_the_prior_to_even_odds(la
     assert chance_of_rare(class_weight="balanced") == pytest.approx(0.5, abs=0.12)
 
 
+@pytest.mark.usefixtures("quick_model")
 def test_only_the_last_stage_is_prunable_and_never_in_its_warmup(lab):
     finetune = {"epochs": 1, "batch_size": 1, "warmup": 0.25}
     updates = lab.run({"tasks": ["sst"], "frozen": STEPS, "finetune": finetune}).updates
@@ -77,6 +78,7 @@ def test_a_search_trial_never_sees_heldout(lab):
 
 
 @pytest.mark.parametrize("stage", ["frozen", "finetune"])
+@pytest.mark.usefixtures("quick_model")
 def test_the_result_is_that_of_a_trial_stopped_at_the_best_epoch(lab, stage):
     config = {"tasks": ["sts"], stage: STEPS | {"epochs": 3, "schedule": "constant", "warmup": 0}}
     chosen = set()
@@ -108,6 +110,7 @@ def test_heads_that_no_stage_trains_are_named(lab):
     assert untrained == {"sst": False, "quora": True, "sts": False}
 
 
+@pytest.mark.usefixtures("quick_model")
 def test_a_trial_repeats_with_its_seed_whatever_ran_before(lab):
     config = {"tasks": ["sts"], "finetune": STEPS, "precision": "auto"}
     first, other, again = (lab.run(config, seed=seed) for seed in (1, 2, 1))
@@ -115,6 +118,7 @@ def test_a_trial_repeats_with_its_seed_whatever_ran_before(lab):
     assert other.predictions != first.predictions
 
 
+@pytest.mark.usefixtures("quick_model")
 def test_accumulated_batches_equal_one_large_batch(lab):
     config = {"tasks": ["sts"], "finetune": STEPS, "dropout": 0, "encoder_dropout": 0}
     halves = lab.run(config, {"finetune.batch_size": 2, "finetune.accumulation": 2})
@@ -140,6 +144,7 @@ def test_an_objective_that_is_no_task_is_refused(lab):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_model")
 def test_a_trial_interrupted_at_every_update_ends_as_an_uninterrupted_one(
     lab, monkeypatch, precision
 ):
