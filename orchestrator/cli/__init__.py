@@ -13,6 +13,7 @@ from orchestrator.cli import (
     compare,
     doctor,
     init,
+    log,
     models,
     plan,
     report,
@@ -37,7 +38,7 @@ app.command()(plan.plan)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(status.status)
-app.command()(status.log)
+app.command()(log.log)
 app.command()(ui.ui)
 app.command()(specs.specs)
 app.command()(specs.schema)

@@ -1,4 +1,8 @@
-from typing import TYPE_CHECKING, Any
+import math
+import os
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.spec.durations import format_duration
@@ -18,6 +22,9 @@ def plan(
     overrides: options.Overrides = None,
     settle: options.Settle = None,
     accept_changes: options.AcceptChanges = False,
+    try_one: Annotated[
+        bool, Option("--try", help="Also run one trial, for up to a minute")
+    ] = False,
 ) -> None:
     """Check a spec and its data, and show the arms, trials, time and disk. Starts no cluster."""
     from orchestrator.planning.resolution import Request, resolve
@@ -36,8 +43,16 @@ def plan(
     print(f"\nTrials: {count}" + (f", of which {done} are done" if done else ""), flush=True)
     if expected := estimate(sweep, studies):
         _print_estimate(expected, "the results" if most > planned else "pruning")
-    else:
-        print("Time and disk: unknown, as the trainable has no plan hook.")
+    elif not try_one:
+        print("Time and disk: unknown for your own code. To see whether it runs, add --try.")
+    if try_one:
+        from orchestrator.execution.trying import try_trial
+
+        print("\nTrying one trial:", flush=True)
+        for line in try_trial(
+            sweep, math.ceil(sweep.loaded.spec.resources.cpu or os.cpu_count() or 1)
+        ):
+            print(f"  {line}")
 
 
 def _print_arms(layout: "Layout") -> None:

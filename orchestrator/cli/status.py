@@ -1,7 +1,5 @@
-import json
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument, Option
+import time
+from typing import TYPE_CHECKING
 
 from orchestrator.cli import options
 
@@ -9,6 +7,7 @@ if TYPE_CHECKING:
     from orchestrator.ledger.records import Look
 
 MOST_BROKEN_TRIALS = 10
+SILENT_SECONDS = 30.0  # or twice the time that finished trials took for an update
 
 
 def status(sweep_dir: options.SweepDir) -> None:
@@ -17,13 +16,14 @@ def status(sweep_dir: options.SweepDir) -> None:
 
     from orchestrator.cli.progress import seconds_left, states_table
     from orchestrator.ledger.database import Ledger
-    from orchestrator.ledger.folder import is_running
+    from orchestrator.ledger.folder import is_running, log_file
     from orchestrator.search.study_state import study_states, trials_done
     from orchestrator.spec.durations import format_duration
 
     with Ledger(sweep_dir) as ledger, ledger.snapshot():
         layout = ledger.layout()
         studies = study_states(layout, ledger.trials()).values()
+        heard = {t.id: ledger.last_heard(t) for s in studies for t in s.trials if not t.finished}
     trials = [trial for study in studies for trial in [*study.search, *study.replicates]]
     unfinished = [trial.id for trial in trials if not trial.finished]
     done, planned = trials_done(studies)
@@ -32,8 +32,14 @@ def status(sweep_dir: options.SweepDir) -> None:
         if done == planned and not layout.open_arms()
         else "stopped; the same command resumes it"
     )
+    silences: dict[int, float] = {}
     if is_running(sweep_dir):
-        left = seconds_left(studies, len(unfinished))
+        pace = max((t.seconds / t.steps for t in trials if t.finished and t.steps), default=0.0)
+        for id_, at in heard.items():
+            log = log_file(sweep_dir, id_)
+            silence = time.time() - max(at, log.stat().st_mtime if log.exists() else 0.0)
+            silences |= {id_: silence} if silence > max(SILENT_SECONDS, 2 * pace) else {}
+        left = None if silences else seconds_left(studies, len(unfinished))
         state = "running" + (f", about {format_duration(left)} left" if left else "")
         state += " until the next look" * bool(left and layout.settle)
     console = Console(highlight=False, markup=False, emoji=False)
@@ -43,6 +49,8 @@ def status(sweep_dir: options.SweepDir) -> None:
         console.print(f"{arm}: {_last_look(looks)}", soft_wrap=True)
     if unfinished:
         console.print(f"Unfinished trials: {', '.join(map(str, unfinished))}")
+    for id_, silence in silences.items():
+        console.print(f"Trial {id_} has been silent for {format_duration(silence)}.")
     broken = [trial for trial in trials if trial.error]
     for trial in broken[:MOST_BROKEN_TRIALS]:
         console.print(f"Trial {trial.id} {trial.state}: {trial.error}")
@@ -58,33 +66,3 @@ def _last_look(looks: "list[Look]") -> str:
     return (
         f"{state} after {last.rounds} rounds, {last.delta:+.3g} [{last.low:+.3g}, {last.high:+.3g}]"
     )
-
-
-def log(
-    sweep_dir: options.SweepDir,
-    trial: Annotated[int, Argument(help="Its number, as in trials.csv")],
-    config: Annotated[
-        bool, Option("--config", help="Print only its settings, for python -m trainables")
-    ] = False,
-) -> None:
-    """Show one trial's updates, output and traceback."""
-    from orchestrator.ledger.database import Ledger
-    from orchestrator.ledger.folder import log_file
-    from trainables.errors import InputError
-    from trainables.keys import merge
-
-    with Ledger(sweep_dir) as ledger:
-        record, updates = ledger.trial(trial), ledger.updates(trial)
-        studies = ledger.layout().studies()
-    if config:
-        if record.study not in studies:
-            raise InputError(f"trial {trial} belongs to an arm that the spec no longer has.")
-        print(json.dumps(merge(studies[record.study][1].written, record.params), indent=2))
-        return
-    arm = studies[record.study][0].label if record.study in studies else "a removed arm"
-    print(f"Trial {trial} of {arm}: {record.phase}, seed {record.seed}, {record.state}")
-    print(*filter(None, [record.error, f"Searched: {json.dumps(record.params)}"]), sep="\n")
-    for _, update in updates:
-        print(json.dumps(update))
-    if log_file(sweep_dir, trial).exists():
-        print(log_file(sweep_dir, trial).read_text(errors="replace"), end="")

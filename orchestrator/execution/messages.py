@@ -72,6 +72,7 @@ class Reply:
     error: str = ""  # of the trainable
     lost: str = ""  # why it ended through no error of the trainable, and may be tried again
     crowded: bool = False  # lost for want of room on a shared GPU, which is not held against it
+    timed_out: bool = False
     disk_full: bool = False
     checkpointed: bool = False
     has_weights: bool = False

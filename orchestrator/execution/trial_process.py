@@ -128,7 +128,8 @@ class TrialProcess:
             os.kill(self.child[0], STACK_SIGNAL)
         self._end_child(0.2)
         seconds = self.setup.seconds_for(self.work)
-        return Reply(done=True, error=f"it ran past trial_time_limit ({seconds:g} s)")
+        error = f"it ran past trial_time_limit ({seconds:g} s)"
+        return Reply(done=True, error=error, timed_out=True)
 
     def _end_child(self, patience: float) -> int:
         if not (self.child and self.server):

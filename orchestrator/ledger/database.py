@@ -87,6 +87,10 @@ class Ledger:
             raise InputError(f"the sweep in {self.folder} has no trial {trial_id}.")
         return _record(*row)
 
+    def last_heard(self, trial: TrialRecord) -> float:
+        query = "SELECT max(time) FROM updates WHERE trial = ?"
+        return self._db.execute(query, (trial.id,)).fetchone()[0] or trial.started
+
     def updates(self, trial_id: int) -> list[tuple[float, Update]]:
         """Each with the time at which it first arrived."""
         query = "SELECT time, content FROM updates WHERE trial = ? ORDER BY step"

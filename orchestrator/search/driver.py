@@ -25,12 +25,12 @@ from orchestrator.search.seeds import derive_seed, round_root, training_seed
 from orchestrator.search.shared_jobs import MAX_ATTEMPTS, SharedJobs
 from orchestrator.search.shared_stages import SharedStages
 from orchestrator.search.study_state import study_states
-from orchestrator.search.trial_result import chosen_metrics
+from orchestrator.search.trial_result import chosen_metrics, no_objective
 from orchestrator.search.widening import value_at
 from trainables.contract import State
 from trainables.digests import digest
 from trainables.keys import Config
-from trainables.updates import Update, metrics_of
+from trainables.updates import Update
 
 HOPELESS_FAILURES = 4  # alike, with no success, and at least one in each study
 HOPELESS_POINTS = 32  # in their place, where the searched settings may be to blame
@@ -255,7 +255,7 @@ class Driver:
         study, key = self.studies[trial.study], f"val/{self.spec.objective.metric}"
         chosen = chosen_metrics(attempt.updates, self.spec.objective, pruned=state == "pruned")
         if state == "complete" and chosen is None:
-            state, error = "failed", _no_objective(key, attempt.updates)
+            state, error = "failed", no_objective(attempt.updates, self.spec.objective)
         if chosen and state in ("complete", "pruned"):
             trial.objective, trial.metrics = chosen[key], chosen
             self.inputs.add(attempt.files, trial.started)
@@ -296,10 +296,3 @@ class Driver:
                 f"For the traceback: orchestrate log {self.sweep.folder} {first.id}\n"
                 "When the cause is mended, run again with --retry-failed."
             )
-
-
-def _no_objective(key: str, updates: list[Update]) -> str:
-    names = sorted({name for update in updates for name in metrics_of(update)})
-    if not names:
-        return "it reported nothing"
-    return f"it never reported {key}, only {', '.join(names)}. Set objective.metric in the spec."

@@ -45,3 +45,11 @@ def _reported_apart(updates: Sequence[Update], scored: list[int], chosen: int) -
         elif following := [at for at in own if chosen < at < end]:
             found[name] = following[0]
     return {name: updates[at][name] for name, at in found.items()}
+
+
+def no_objective(updates: Sequence[Update], objective: Objective) -> str:
+    names = sorted({name for update in updates for name in metrics_of(update)})
+    if not names:
+        return "it reported nothing"
+    key = f"val/{objective.metric}"
+    return f"it never reported {key}, only {', '.join(names)}. Set objective.metric in the spec."

@@ -4,16 +4,21 @@ import json
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 import orchestrator
-from orchestrator import InputError
+from orchestrator import InputError, SweepError
+from orchestrator.cli import app, status
 from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import append_log, claim
 from orchestrator.ledger.reading import read_results
 from trainables.command.arguments import arguments, split
 
@@ -204,8 +209,8 @@ def test_pruning_leaves_no_process_behind(sweep, project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_driver_that_is_ended_leaves_no_process_behind(project, number, status):
+@pytest.mark.parametrize(("number", "ends_with"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_driver_that_is_ended_leaves_no_process_behind(project, number, ends_with):
     (project.folder / "run.sh").write_text(f"trap '' TERM\n{SPAWNER}")
     spec = {
         "command": "sh run.sh 1 600",
@@ -217,7 +222,7 @@ def test_a_driver_that_is_ended_leaves_no_process_behind(project, number, status
     project.wait_for(lambda: log.exists() and "progress" in log.read_text())
     assert len(alive(project)) == 3
     os.kill(driver.pid, number)
-    project.finish(driver, status)
+    project.finish(driver, ends_with)
     project.wait_for(lambda: not alive(project), seconds=60)
 
 
@@ -238,3 +243,56 @@ report({"val/score": total})
 
 def test_a_list_needs_no_quoting():
     assert split(["a b", 1, ";"]) == ("a b", "1", ";")
+
+
+def test_a_command_can_declare_its_point_invalid_and_starts_the_next_in_an_empty_folder(sweep):
+    script = 'mkdir "$2/new" || exit; [ $1 -gt 3 ] || { echo too small; exit 1; }; echo got $1'
+    read = {"val/score": r"got (\S+)", "invalid": "(too small)"}
+    trials = sweep(
+        files={"run.sh": script},
+        command="sh run.sh {x} {out}",
+        read=read,
+        search={"x": {"int": [1, 5]}},
+        trials=2,
+    )
+    assert [trial.state for trial in trials] == ["complete"] * 3
+    assert any(trial.rejected for trial in trials)
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo acc=0.5", "val/score: 0.5"),
+        ("echo warming up; sleep 600", "Not seen yet: val/score"),
+        ("echo accuracy 0.5", "never matched"),
+        ("echo no such flag; exit 2", "no such flag"),
+    ],
+)
+def test_plan_tries_one_trial_and_keeps_nothing(project, script, words):
+    (project.folder / "run.sh").write_text(script)
+    spec = {"command": "sh run.sh {seed}", "read": {"val/score": r"acc=(\S+)"}}
+    spec |= {"objective": {"metric": "score", "mode": "max"}}
+    project.spec_file.write_text(
+        json.dumps(spec | {"trial_time_limit": 2 if "sleep" in script else 60})
+    )
+    result = CliRunner().invoke(app, ["plan", "toy.yaml", "--try"])
+    assert words in (str(result.exception) if result.exception else result.stdout)
+    assert not (project.folder / "runs").exists()
+
+
+def test_status_shows_a_silent_trial_and_log_follows_it_to_its_end(project, monkeypatch):
+    project.write(seeds=1)
+    with pytest.raises(SweepError):
+        project.drive(steps=2)
+    monkeypatch.setattr(status, "SILENT_SECONDS", 0)
+    with claim(project.sweep_folder), ThreadPoolExecutor() as pool:
+        assert "Trial 1 has been silent" in CliRunner().invoke(app, ["status", "runs/toy"]).stdout
+        append_log(project.sweep_folder, 1, b"first\n")
+        following = pool.submit(project.run, "log", "runs/toy", 1, "--follow")
+        project.wait_for(
+            lambda: "first" in "".join(f.read_text() for f in project.folder.glob("*.out"))
+        )
+        append_log(project.sweep_folder, 1, b"second\n")
+        with Ledger(project.sweep_folder, write=True) as ledger:
+            ledger.save(replace(ledger.trial(1), state="failed"))
+        assert following.result()[0].endswith("first\nsecond\n")
