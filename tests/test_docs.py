@@ -34,6 +34,12 @@ def test_the_reference_has_every_key_command_and_flag_of_sweep():
     assert [word for word in [*COMMANDS, *flags] if f"| `{word}" not in commands] == []
 
 
+def test_every_hook_is_listed():
+    page = (ROOT / "docs" / "trainables.md").read_text()
+    hooks = re.findall(r"def (train_\w+)", (ROOT / "trainables" / "contract.py").read_text())
+    assert sorted(re.findall(r"^\| `(train_\w+)", page, re.MULTILINE)) == sorted(hooks)
+
+
 @pytest.mark.parametrize(("status", "ends_with", "printed"), [(75, 0, "requeue 7"), (2, 2, "")])
 def test_the_slurm_recipe_requeues_only_at_the_time_limit(tmp_path, status, ends_with, printed):
     for name, body in [("orchestrate", f'echo "$@" >&2; exit {status}'), ("scontrol", 'echo "$@"')]:
