@@ -15,8 +15,8 @@ from typing import Any
 from orchestrator.errors import StorageError, is_disk_full
 from orchestrator.execution import cache_size
 from orchestrator.execution.file_use import FileUse
-from orchestrator.execution.lasting import LastingFolders
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.output_folders import OutputFolders
 from orchestrator.execution.shipping import ClusterCache, receive
 from orchestrator.execution.storage import LocalStorage, SharedStorage, link_tree
 from orchestrator.search.pruning import Rungs, divergence
@@ -82,7 +82,7 @@ class _TrialRun:
         own = empty_folder(folder / "trial")
         self.trial = Trial(own, work.phase, setup.metric, setup.mode, setup.cpus, cache)
         self.trial.gpus, self.trial.prepared = setup.gpus, dict(work.prepared)
-        self.lasting = LastingFolders(self.storage, work, folder)
+        self.output = OutputFolders(self.storage, work, folder)
         self.files = FileUse(folder / "files", self.trainable)
         self.rungs = Rungs(setup.metric)
         self.history: list[Update] = []
@@ -105,7 +105,7 @@ class _TrialRun:
         else:
             if self.work.phase == "replicate":
                 reply.predictions, reply.has_weights = self.trial.predictions, self._keep_weights()
-        self.lasting.publish(now=True)
+        self.output.publish(now=True)
         reply.libraries = self.files.libraries()
         return self._with_facts(reply)
 
@@ -115,8 +115,8 @@ class _TrialRun:
             return
         self._guarded(self._restore)
         places = session.Session(
-            self.lasting.out,
-            self.lasting.resume,
+            self.output.out,
+            self.output.resume,
             self.trial.phase,
             self.trial.metric,
             self.trial.mode,
@@ -146,7 +146,7 @@ class _TrialRun:
         if (self.trial.folder / "checkpoint").exists():
             self._keep_checkpoint()
             reply.checkpointed = True
-        self.lasting.publish()
+        self.output.publish()
         # Only where the driver may end the trial, or learns of a checkpoint, is it waited for.
         ranked = [self.rungs.add(update) and self.work.phase == "search" for update in updates]
         broken = (divergence(update, self.trial.metric) for update in updates)
@@ -162,7 +162,7 @@ class _TrialRun:
         return reply
 
     def _restore(self) -> None:
-        self.lasting.fetch()
+        self.output.fetch()
         parent = f"checkpoints/{self.work.id}"
         for name in sorted(self.storage.names(parent), key=int, reverse=True):
             folder = empty_folder(self.trial.folder / "restored")

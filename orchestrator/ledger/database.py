@@ -91,10 +91,10 @@ class Ledger:
         query = "SELECT max(time) FROM updates WHERE trial = ?"
         return self._db.execute(query, (trial.id,)).fetchone()[0] or trial.started
 
-    def updates(self, trial_id: int) -> list[tuple[float, Update]]:
+    def updates(self, trial_id: int, start: int = 0) -> list[tuple[float, Update]]:
         """Each with the time at which it first arrived."""
-        query = "SELECT time, content FROM updates WHERE trial = ? ORDER BY step"
-        return [(at, json.loads(text)) for at, text in self._db.execute(query, (trial_id,))]
+        query = "SELECT time, content FROM updates WHERE trial = ? AND step >= ? ORDER BY step"
+        return [(at, json.loads(text)) for at, text in self._db.execute(query, (trial_id, start))]
 
     def predictions(self) -> Iterator[tuple[int, str, str, dict[str, Any]]]:
         """Trial, metric, the digest of its examples, and its values and facts."""

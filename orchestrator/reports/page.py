@@ -14,7 +14,12 @@ from orchestrator.reports.sections.across import group_differences, group_findin
 from orchestrator.reports.sections.differences import difference_tables, effect_tables
 from orchestrator.reports.sections.error_analysis import error_analysis
 from orchestrator.reports.sections.findings import findings
-from orchestrator.reports.sections.provenance import cost_blocks, data_table, reproduction
+from orchestrator.reports.sections.provenance import (
+    cost_blocks,
+    data_table,
+    gpu_blocks,
+    reproduction,
+)
 from orchestrator.reports.sections.scores import main_tables
 from orchestrator.reports.sections.winners import winner_table
 from orchestrator.reports.summary import notices, warning_sentences
@@ -40,6 +45,7 @@ def front_page(results: Results, tables: Tables, groups: Sequence[Group]) -> lis
         *section("Differences from the baseline", [*differences, *drawn]),
         *section("Winning settings", winner_table(results)),
         *section("Warnings", [Bullets(list(warnings.items()))] if warnings else []),
+        *section("GPU use", gpu_blocks(results)),
     ]
 
 

@@ -277,8 +277,10 @@ def _check_objective(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
                 f'the arm "{space.arm.name}" has no score "{metric}". {suggest(metric, known)}'
             )
             raise loaded.places.error(message, "objective.metric")
-        mode = loaded.trainable.ask("modes", space.probes[0], default={}).get(metric)
-        if mode not in (None, loaded.spec.objective.mode):
+        modes = loaded.trainable.ask("modes", space.probes[0], default={})
+        mode = modes.get(metric)
+        # Where every score is better when higher, "mode: min" asks for the worst on purpose.
+        if mode not in (None, loaded.spec.objective.mode) and "min" in modes.values():
             better = "lower" if mode == "min" else "higher"
             message = f'a {better} "{metric}" is better. Write "mode: {mode}" in the objective.'
             raise loaded.places.error(message, "objective.mode", "objective.metric")

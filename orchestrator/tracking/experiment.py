@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 from mlflow import MlflowClient
@@ -12,12 +11,12 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.search.study_state import study_states
 from orchestrator.spec.arms import value_name
+from orchestrator.tracking.limits import MAX_METRICS, MAX_PARAMS, MAX_VALUE, mlflow_key
+from orchestrator.tracking.run_tags import DRAW_TAG, VERSION_TAG, run_tags
 from orchestrator.tracking.store import artifact_root
 from trainables.digests import digest
 from trainables.updates import Update, metrics_of
 
-VERSION_TAG = "beaker.version"  # which state of its trial a run shows
-DRAW_TAG = "beaker.draw"  # how many invalid points the trial had drawn before
 RESULT = "result/"  # before the name of a score as trials.csv has it; the bare name is its curve
 STATUSES = {
     "running": "RUNNING",
@@ -28,8 +27,6 @@ STATUSES = {
     "failed": "FAILED",
 }
 _RETIRED = [RunTag("superseded", "true"), RunTag(VERSION_TAG, "retired")]
-# Limits of MLflow
-MAX_KEY, MAX_VALUE, MAX_METRICS, MAX_PARAMS = 250, 5_000, 800, 50
 
 
 def all_runs(
@@ -87,7 +84,13 @@ class Experiment:
             if trial.id in self.open:
                 self._set_status(trial, state if trial.finished else "interrupted")
             return
-        tags = self._tags(trial, state)
+        tags = run_tags(
+            trial,
+            *self.studies[trial.study],
+            state=state,
+            superseded=trial.id in self.superseded,
+            notice=" ".join(self.layout.notices),
+        )
         version = digest([tags, trial.steps, trial.ended])
         is_open = trial.id in self.open
         if trial.id in self.deleted or (
@@ -161,28 +164,6 @@ class Experiment:
             elif info.status == "RUNNING":
                 self.open.add(trial_id)
 
-    def _tags(self, trial: TrialRecord, state: str) -> dict[str, str]:
-        number = trial.number + 1 if trial.number >= 0 else f"seed {trial.seed}"
-        arm, study = self.studies[trial.study]
-        label = f"{arm.label} [{study.part}]" if study.part else arm.label
-        label += f" / round {trial.round}" * bool(trial.round)
-        tags = trial.notes | {
-            "mlflow.runName": f"{label} / {trial.phase} {number}"[-MAX_KEY:],
-            "trial": str(trial.id),
-            "arm": arm.name,
-            "study": study.id,
-            "phase": trial.phase,
-            "state": state,
-            "seed": str(trial.seed),
-            "superseded": str(trial.id in self.superseded).lower(),
-            DRAW_TAG: str(len(trial.rejected)),
-            "error": trial.error,  # also when empty, so that a retry clears it
-        }
-        optional = {"group": arm.group, "part": study.part, "round": trial.round}
-        tags |= {key: str(value) for key, value in optional.items() if value}
-        tags |= {"notice": " ".join(self.layout.notices)} if self.layout.notices else {}
-        return {mlflow_key(key): value[:MAX_VALUE] for key, value in tags.items()}
-
     def _log(self, trial: TrialRecord, tags: dict[str, str]) -> None:
         run_id = self.runs[trial.id]
         settings = self.studies[trial.study][1].settings | trial.params
@@ -204,12 +185,15 @@ class Experiment:
         self.tagged[trial.id] = tags
 
     def _metrics(self, trial: TrialRecord) -> list[Metric]:
-        updates = self.ledger.updates(trial.id)
-        sent = self.sent.get(trial.id, 0)
-        self.sent[trial.id] = len(updates)
+        start = sent = self.sent.get(trial.id, 0)
+        updates = self.ledger.updates(trial.id, start)
+        if any(update.get("final") for _, update in updates):  # it is compared with those before
+            start, updates = 0, self.ledger.updates(trial.id)
+        self.sent[trial.id] = start + len(updates)
+        points = curve_points([update for _, update in updates])
         metrics = [
-            Metric(mlflow_key(key), value, int(updates[step][0] * 1000), step)
-            for step, point in enumerate(curve_points([update for _, update in updates]))
+            Metric(mlflow_key(key), value, int(updates[step - start][0] * 1000), step)
+            for step, point in enumerate(points, start)
             if step >= sent
             for key, value in point.items()
         ]
@@ -235,13 +219,3 @@ def curve_points(updates: Sequence[Update]) -> Iterator[dict[str, float]]:
             if at_end or any(old.items() <= each.items() for each in stage):
                 point = {key: value for key, value in point.items() if key not in known}
         yield point
-
-
-def mlflow_key(key: str) -> str:
-    """Within MLflow's alphabet, and not like a path that leaves its folder."""
-    allowed = re.sub(r"[^\w\-. /]|^[./]|(?<=/)[./]|/$", "_", key)
-    return (
-        allowed
-        if allowed == key and 0 < len(key) <= MAX_KEY
-        else f"{allowed[:200]}_{digest(key)[:4]}"
-    )

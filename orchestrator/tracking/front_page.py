@@ -10,7 +10,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from orchestrator.ledger.records import ArmLayout
-from orchestrator.tracking.experiment import MAX_VALUE, RESULT, Experiment, mlflow_key
+from orchestrator.tracking.experiment import RESULT, Experiment
+from orchestrator.tracking.limits import MAX_VALUE, mlflow_key
 from orchestrator.tracking.links import ALL_ARMS, runs_page, with_view
 from trainables.digests import digest, path_digest
 
@@ -65,15 +66,16 @@ def publish(experiment: Experiment, is_embedded: bool) -> None:
     run_id = experiment.runs[min(trials)]
     version = digest([run_id, {file.name: path_digest(file) for file in files}])
     tags = client.get_experiment(experiment.id).tags
-    if tags.get(FILES_TAG) != version or not client.list_artifacts(run_id, FOLDER):
-        place = client.get_run(run_id).info.artifact_uri
+    # Not through the client, which remembers a run's place even after its folder has moved.
+    store = get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri)
+    if tags.get(FILES_TAG) != version or not store.list_artifacts(FOLDER):
         with contextlib.suppress(MlflowException, OSError):  # not every store can delete
-            get_artifact_repository(place, client.tracking_uri).delete_artifacts(FOLDER)
+            store.delete_artifacts(FOLDER)
         with tempfile.TemporaryDirectory() as copy:
             (Path(copy) / "plots").mkdir()
             for file in files:
                 shutil.copyfile(file, copy / file.relative_to(folder))
-            client.log_artifacts(run_id, copy, FOLDER)
+            store.log_artifacts(copy, FOLDER)
     note = _description(experiment, run_id, is_embedded, tags.get(NOTE_TAG, ""))
     _set_tags(experiment, {NOTE_TAG: note, FILES_TAG: version})
 

@@ -9,8 +9,9 @@ from urllib.parse import unquote, urlsplit
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from orchestrator.tracking.experiment import RESULT, VERSION_TAG, all_runs
+from orchestrator.tracking.experiment import RESULT, all_runs
 from orchestrator.tracking.problems import describe, is_file_store
+from orchestrator.tracking.run_tags import VERSION_TAG
 from orchestrator.tracking.store import DATABASE, sqlite_uri
 from trainables.errors import InputError, suggest
 

@@ -5,8 +5,9 @@ import json
 import pytest
 
 import orchestrator
+from orchestrator.cli.log import log
 from orchestrator.cli.plan import plan
-from orchestrator.cli.status import log, status
+from orchestrator.cli.status import status
 from orchestrator.export import export_sweep
 from orchestrator.ledger.reading import read_results
 from orchestrator.reports.write import write_reports

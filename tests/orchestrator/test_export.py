@@ -34,6 +34,7 @@ import json, sys
 from orchestrator.environment import set_defaults
 set_defaults()
 import mlflow, pandas
+from mlflow.pyfunc.scoring_server import invocations
 from typer.testing import CliRunner
 from orchestrator.cli import app
 
@@ -43,7 +44,10 @@ model = mlflow.pyfunc.load_model(uri)
 rows = pandas.DataFrame({"id": [1, 2], "sentence": ["Fine.", "Dull."]})
 frame = model.predict(rows, {"probabilities": True}).to_dict("list")
 runs = [(run.info.status, run.info.run_id) for run in mlflow.search_runs(output_format="list")]
-print(json.dumps({"frame": frame, "runs": runs, "run": model.metadata.run_id}))
+request = {"inputs": {"sentence": ["Fine.", "Dull.", "Odd."]}, "params": {"probabilities": True}}
+answer = invocations(json.dumps(request), "application/json", model, None).response
+served = {"frame": frame, "answer": json.loads(answer)}
+print(json.dumps(served | {"runs": runs, "run": model.metadata.run_id}))
 """
 
 
@@ -158,6 +162,9 @@ def test_the_mlflow_model_has_no_pickle_and_predicts_like_the_export(stored, tmp
     served = json.loads(subprocess.check_output(command, cwd=tmp_path, text=True))
     expected = Model.load(tmp_path / "model").predict(["Fine.", "Dull."], probabilities=True)
     pd.testing.assert_frame_equal(pd.DataFrame(served["frame"]), expected, check_dtype=False)
+    answer = pd.DataFrame(served["answer"]["predictions"])
+    assert len(answer) == 3
+    pd.testing.assert_frame_equal(answer[:2], expected, check_dtype=False, atol=1e-4)
     assert served["runs"] == [["FINISHED", served["run"]]]
     assert list(tmp_path.rglob("MLmodel"))
     assert not list(tmp_path.rglob("*.pkl*"))

@@ -206,7 +206,8 @@ def test_another_process_writes_the_same_bytes(awkward, tmp_path, pytestconfig):
 
 
 def test_the_manual_explains_every_flag(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/reports.md").read_text(encoding="utf-8")
+    pages = (pytestconfig.rootpath / "docs" / name for name in ("reports.md", "compare.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     assert [flag for flag in FLAGS if f"| `{flag}` |" not in manual] == []
 
 

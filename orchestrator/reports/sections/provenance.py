@@ -57,16 +57,21 @@ def cost_blocks(results: Results, tables: Tables) -> list[Block]:
         note += f" Work that they shared took another {duration(results.shared_seconds)}."
     if results.wall_seconds:
         note += f" The sweep took {duration(results.wall_seconds)} by the clock."
-    if (use := results.gpu_use).seconds:
-        note += (
-            f" GPUs were held for {duration(use.seconds)} and busy {use.busy:.0%} of the time, "
-            f"with at most {use.peak_bytes / 1e9:.1f} of {use.total_bytes / 1e9:.1f} GB in use "
-            f"on one. {results.gpu_advice}"
-        ).rstrip()
     if "superseded" in set(cost["phase"]):
         note += " Superseded trials are of an earlier winner or budget, and in no other table."
     headers = ["Phase", "Trials", *(state.capitalize() for state in STATES), "Time"]
     return [PageTable(headers, "n" + "d" * 6, rows, note)]
+
+
+def gpu_blocks(results: Results) -> list[Block]:
+    use = results.gpu_use
+    if not use.seconds:
+        return []
+    sentence = (
+        f"GPUs were held for {duration(use.seconds)} and busy {use.busy:.0%} of the time, with at "
+        f"most {use.peak_bytes / 1e9:.1f} of {use.total_bytes / 1e9:.1f} GB in use on one."
+    )
+    return [Bullets([("", text) for text in (sentence, results.gpu_advice) if text])]
 
 
 def reproduction(results: Results) -> list[Block]:

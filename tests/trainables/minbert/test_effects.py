@@ -40,7 +40,7 @@ OTHER_VALUES = {
     "frozen_layers": [1],
 }
 # Covered by tests of their own: these choose the model, the machine or the number of models.
-ELSEWHERE = {"model", "device", "multitask", "graphs", "deterministic", *STAGES}
+ELSEWHERE = {"model", "device", "multitask", "folds", "graphs", "deterministic", *STAGES}
 
 
 def values(key, setting):

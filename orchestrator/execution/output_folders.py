@@ -10,7 +10,7 @@ from trainables.folders import empty_folder
 PUBLISH_SECONDS = 300.0
 
 
-class LastingFolders:
+class OutputFolders:
     """`out` is a command's {out}, and stays. `resume` holds the state of trainables.reporting, and
     goes when the trial ends. Neither exists until it is used. S3 gets a copy now and then."""
 
