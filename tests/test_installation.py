@@ -18,7 +18,7 @@ orchestrate() {
     ui) set -- ui --help ;;
     plan | sweep)
         set -- "$@" --set base.model="$MODEL" --set trials=1 --set seeds=1 \
-            --set base.max_train_rows=32 --set base.max_eval_rows=16 ;;
+            --set base.max_train_rows=32 --set base.max_eval_rows=16 --set max_concurrent=1 ;;
     esac
     command orchestrate "$@"
 }

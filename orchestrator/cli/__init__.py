@@ -1,5 +1,7 @@
 """The `orchestrate` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -72,6 +74,10 @@ def _fail(error: Exception, status: int) -> NoReturn:
 
 def main() -> None:
     set_defaults()
+    # The libraries' imports make millions of objects that stay. Searching them for garbage, as
+    # they are made and again at the end, takes a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     for name in ("orchestrator", "trainables"):
         logger = logging.getLogger(name)

@@ -15,7 +15,12 @@ from typing import Any
 
 import psutil
 
-from orchestrator.cluster.ray_internals import container_cores, reread_variables, without_api_server
+from orchestrator.cluster.ray_internals import (
+    container_cores,
+    reread_variables,
+    without_api_server,
+    without_monitors,
+)
 from orchestrator.environment import set_defaults
 from trainables.digests import digest
 from trainables.errors import InputError
@@ -43,7 +48,7 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
     reread_variables()
     with _temporary_folder(owner) as folder:
         try:
-            with without_api_server(), contextlib.redirect_stdout(sys.stderr):
+            with without_api_server(), without_monitors(), contextlib.redirect_stdout(sys.stderr):
                 ray.init(
                     address="local",
                     num_cpus=usable_cores(),
@@ -51,6 +56,11 @@ def embedded_cluster(owner: Path) -> Iterator[Path]:
                     _memory=slurm_memory(),
                     object_store_memory=OBJECT_STORE_BYTES,
                     _temp_dir=str(folder),
+                    # Tune would not use the workers that Ray starts in advance.
+                    _system_config={
+                        "prestart_worker_first_driver": False,
+                        "enable_worker_prestart": False,
+                    },
                     **_QUIET,
                 )
             with _agents_ending_with_this_process():

@@ -17,6 +17,16 @@ def without_api_server() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def without_monitors() -> Iterator[None]:
+    """One node needs no autoscaler, and trials keep logs of their own. Each monitor would cost
+    about a second of a core."""
+    from ray._private.node import Node
+
+    with mock.patch.multiple(Node, start_monitor=mock.DEFAULT, start_log_monitor=mock.DEFAULT):
+        yield
+
+
 def reread_variables() -> None:
     """Ray reads these on import, which in a notebook may have been long before we set them."""
     from ray._private import ray_constants as constants

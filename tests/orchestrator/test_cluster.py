@@ -35,7 +35,7 @@ def cluster(project, monkeypatch):
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray reads it once a process
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
         monkeypatch.setenv("RAY_TMPDIR", short)
-        head = {"num_cpus": 0, "include_dashboard": False}
+        head = {"num_cpus": 0, "include_dashboard": False, "include_log_monitor": False}
         with without_api_server():
             cluster = Cluster(initialize_head=True, head_node_args=head)
 
@@ -43,7 +43,7 @@ def cluster(project, monkeypatch):
             with monkeypatch.context() as patch:
                 patch.setenv("TEST_NODE", name)
                 patch.setenv("ORCHESTRATE_CACHE_DIR", f"{short}/cache-{name}")
-                return cluster.add_node(**resources)
+                return cluster.add_node(include_log_monitor=False, **resources)
 
         cluster.add, cluster.folder = add, Path(short)
         cluster.sweep = ["sweep", "toy.yaml", "--address", cluster.address]

@@ -14,6 +14,8 @@ import orchestrator
     ("place", "words"),
     [
         ("ray._private.node:Node.start_head_processes", "self.start_api_server("),
+        ("ray._private.node:Node.start_head_processes", "self.start_monitor("),
+        ("ray._private.node:Node.start_ray_processes", "self.start_log_monitor("),
         ("ray._private.services", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.utils:get_num_cpus", "def get_num_cpus("),
         ("ray._private.worker", "if ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV:"),

@@ -78,7 +78,9 @@ def within_luck(results: Results, metric: ShownMetric) -> str:
     rows = flagged(metric.rows, "search-luck")
     if not rows:
         return ""
-    margin = float(f"{min(abs(row.delta) for row in rows):.1g}")
+    # A large gap is no margin: a twentieth of the scores is the most that is proposed.
+    size = max(max(abs(row.mean), abs(row.mean - row.delta)) for row in rows)
+    margin = float(f"{min(size / 20, *(abs(row.delta) for row in rows)):.1g}")
     studies = {study.id: study for arm in results.arms for study in arm.studies}.values()
     trials, seconds = sum(s.budget + 1 for s in studies), sum(map(seconds_of_a_round, studies))
     command = results.command or "orchestrate sweep SPEC"
