@@ -64,7 +64,7 @@ def missing_trials(
         longest = (
             replace(study, seeds=layout.settle.looks[-1]) if layout.settle and goes_on else study
         )
-        widened = widening.TRIALS * widening.MOST_STEPS * len(study.study.limits)
+        widened = widening.MOST_TRIALS * len(study.study.limits)
         for counts, state, extra in ((least, study, 0), (most, longest, widened)):
             search = state.missing_search_trials()
             replicates = state.planned() - len(state.finished()) - search

@@ -14,11 +14,12 @@ from trainables.keys import Config
 
 EDGE = 0.2  # a winner in this outer share of its range extends that side
 GROWTH = 0.5  # by this share of the range
-NEAR = (
-    0.1  # the share on each side of the winner that a second step searches, if it does not extend
-)
-TRIALS = 3  # for each key, in each step
+NEAR = 0.1  # a second step that does not extend searches this share on each side of the winner
+TRIALS = 3  # in each extension of a key
+NEAR_TRIALS = 6  # around the winner
 MOST_STEPS = 2
+MOST_TRIALS = TRIALS + NEAR_TRIALS  # that one key adds to a search
+LAST_PART = GROWTH / (1 + GROWTH) / TRIALS  # the edge of an extended range: its outermost trial's
 
 
 class Part(NamedTuple):
@@ -37,7 +38,7 @@ def widen(
     """The ranges after one step, and a part for each trial that the step adds.
 
     A key that was `extended` before, and now holds its winner, is searched around that winner.
-    Three trials alone would leave it less well tuned than in an arm whose range was right.
+    The extension's few trials would leave it less well tuned than in an arm whose range was right.
     """
     wider, parts = dict(ranges), []
     for key, searched in ranges.items():
@@ -45,24 +46,25 @@ def widen(
         place = place_of(searched, winner[key])
         old, far = (low, -GROWTH) if place < 0.5 else (high, 1 + GROWTH)
         new = min(max(value_at(searched, far), limits[key][0]), limits[key][1])
-        if new != old and not EDGE < place < 1 - EDGE:
+        edge = LAST_PART if key in extended else EDGE
+        if new != old and not edge < place < 1 - edge:
             wider[key] = replace(searched, values=[min(low, new), max(high, new)])
+            count = TRIALS
         elif key in extended and searched.size == math.inf:
             old, new = (
                 value_at(searched, at) for at in (max(place - NEAR, 0), min(place + NEAR, 1))
             )
+            count = NEAR_TRIALS
         else:
             continue
-        parts += [Part(key, stretch) for stretch in _stretches(searched, old, new)]
+        parts += [Part(key, stretch) for stretch in _stretches(searched, old, new, count)]
     return wider, parts
 
 
-def _stretches(searched: Range, old: float, new: float) -> list[Range]:
+def _stretches(searched: Range, old: float, new: float, count: int) -> list[Range]:
     """Equal ones, from the old end outwards. Those of whole numbers do not overlap."""
     extension = replace(searched, values=[old, new])
-    ends = [
-        *dict.fromkeys([old, *(value_at(extension, n / TRIALS) for n in range(1, TRIALS)), new])
-    ]
+    ends = [*dict.fromkeys([old, *(value_at(extension, n / count) for n in range(1, count)), new])]
     gap = math.copysign(_step(searched), new - old)
     gap = int(gap) if searched.kind == "int" else gap
     return [replace(searched, values=sorted([a + gap, b])) for a, b in itertools.pairwise(ends)]

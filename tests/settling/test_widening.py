@@ -13,7 +13,7 @@ from tests.settling.simulation import drive, spec_of
 def test_only_the_arm_whose_winner_is_at_an_edge_searches_beyond_it():
     results = drive(resolve(Request(spec_of("outside, widen", seeds=2))))
     inside, outside = (arm.studies[0] for arm in results.arms)
-    assert (len(inside.search), len(outside.search)) == (12, 18)
+    assert (len(inside.search), len(outside.search)) == (12, 21)
     assert outside.space["lr"]["loguniform"] == pytest.approx([1e-4, 10**0.5])
     assert surface.skill({"best_lr": 0.3} | outside.winner) > surface.TOP - 0.005
     assert "edge" not in set(build_tables(results).warnings["flag"])
