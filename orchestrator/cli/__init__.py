@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -78,6 +79,8 @@ def main() -> None:
     # they are made and again at the end, takes a fifth of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has the table's signs
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     for name in ("orchestrator", "trainables"):
         logger = logging.getLogger(name)

@@ -44,12 +44,15 @@ def choose(label: str, runs: Sequence[Run], settings: Sequence[str], request: Re
     scored = {key: own for key, own in candidates.items() if _complete(own)}
     winner = next(iter(scored or candidates))
     if len(scored) > 1:
-        differing = [
-            short_name(c) for c in dict(winner) if len({dict(k).get(c) for k in scored}) > 1
-        ]
+        values = {short_name(c): {dict(k).get(c): None for k in scored} for c in dict(winner)}
+        differing = {name: seen for name, seen in values.items() if len(seen) > 1}
         if not request.select:
+            shown = [
+                f"{name} ({listed([quoted(str(value)) for value in seen], most=3)})"
+                for name, seen in differing.items()
+            ]
             raise InputError(
-                f"the runs of {quoted(label)} differ in {listed(differing)}, so they are not "
+                f"the runs of {quoted(label)} differ in {listed(shown)}, so they are not "
                 "replicates of one another. Pass --select with a validation column to choose "
                 "among them, or add to --arm, --across or --where. If these are no settings, "
                 "name those that are with --setting."

@@ -1,5 +1,6 @@
 """`orchestrate compare` makes a sweep's tables from runs that were made elsewhere."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -142,7 +143,7 @@ def wandb_export():
 
 def test_settings_are_chosen_on_val_and_each_group_gets_its_own_verdict(run):
     flags = COLUMNS | {"across": ["data"]}
-    with pytest.raises(InputError, match=r"differ in alpha, .*--select"):
+    with pytest.raises(InputError, match=r"differ in alpha \(.*\), .*--select"):
         run(wandb_export(), **flags)
     table = run(wandb_export(), **flags, select="val_acc:max")
     assert list(table["verdict"]) == ["baseline", "unclear", "baseline", "better"]
@@ -191,7 +192,8 @@ def test_the_command_writes_the_reports_without_torch_ray_or_mlflow(project):
     )
     words = "compare runs.csv --to out --arm method --across data --metric test_acc:max"
     words += " --select val_acc:max --set table.percent=true"
-    subprocess.run([sys.executable, "-c", code, *words.split()], check=True)
+    plain_terminal = os.environ | {"PYTHONIOENCODING": "ascii"}
+    subprocess.run([sys.executable, "-c", code, *words.split()], check=True, env=plain_terminal)
     caption = Path("out/table.md").read_text()
     assert "seed noise only" in caption
     assert "Held-out" not in caption

@@ -38,10 +38,14 @@ def find_header(
     is_header = _is_header(head[top:])
     if is_header is None or (is_header and _is_header(head[top + 1 :])):
         line, cells = head[top]
+        doubt = ""
+        if is_header:
+            shown = ", ".join(map(quoted, head[top + 1].cells[:4]))
+            doubt = f", since the next row ({shown}) is also unlike the rows below"
         raise InputError(
             f"{path}:{line}: cannot tell whether {', '.join(map(quoted, cells[:4]))} names the "
-            f"columns. If it does, {setting('header', 'true')}; if it is data, `header: false`; "
-            "if the names are on another line, give that line's number."
+            f"columns{doubt}. If it does, {setting('header', 'true')}; if it is data, "
+            "`header: false`; if the names are on another line, give that line's number."
         )
     return head[top] if is_header else None
 
