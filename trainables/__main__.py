@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from trainables.contract import WrittenConfig
 from trainables.errors import InputError
-from trainables.finding import find_trainable
+from trainables.importing import find_trainable
 from trainables.keys import Config, flatten, lineage, merge, without_nulls
 from trainables.trainable import MINBERT
 from trainables.trial import Trial

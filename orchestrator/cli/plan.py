@@ -46,7 +46,7 @@ def plan(
     elif not try_one:
         print("Time and disk: unknown for your own code. To see whether it runs, add --try.")
     if try_one:
-        from orchestrator.execution.trying import try_trial
+        from orchestrator.execution.try_out import try_trial
 
         print("\nTrying one trial:", flush=True)
         for line in try_trial(

@@ -14,9 +14,9 @@ from orchestrator.spec import layers, limits, user_code
 from orchestrator.spec.directions import with_objective_mode
 from orchestrator.spec.document import Places, plain, read_text
 from orchestrator.spec.durations import parse_duration
+from orchestrator.spec.likely_mistakes import check_settings
 from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
-from orchestrator.spec.surprises import check_settings
 from orchestrator.spec.table_style import TableStyle
 from trainables.errors import InputError
 from trainables.keys import flatten, nest

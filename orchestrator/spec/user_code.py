@@ -10,7 +10,7 @@ from orchestrator.spec.layers import SpecLayer
 from orchestrator.spec.model import Spec, validate
 from trainables.command.program import Program
 from trainables.errors import InputError
-from trainables.finding import find_trainable
+from trainables.importing import find_trainable
 from trainables.trainable import MINBERT, Trainable
 
 
