@@ -24,7 +24,7 @@ class Places:
 
     source: str
     by_key: dict[str, str] = field(default_factory=dict)
-    # How things were spelt, for likely_mistakes.py. The pairs are a mapping's dotted key and a key in it.
+    # How things were spelt, for likely_mistakes.py. Each pair is a mapping's key and a key in it.
     number_keys: list[tuple[str, str]] = field(default_factory=list)
     quoted_dotted_keys: list[tuple[str, str]] = field(default_factory=list)
     bare_words: dict[str, str] = field(default_factory=dict)  # such as `no`, by dotted key

@@ -147,6 +147,26 @@ def test_a_worker_that_sees_none_of_the_drivers_files(
     assert {trial.objective for trial in project.trials()} == {0.375, 0.75}
     assert len(project.mlflow_runs(mlflow_server.url)[1]) == 6
 
+    (project.folder / "lib.sh").write_text('factor() { cat "$1"; }')
+    (project.folder / "factor.txt").write_text("3")
+    script = '''. ./lib.sh; echo "{\\"score\\": $(($(factor "$1") * $2))}" > "$3/result.json"'''
+    (project.folder / "run.sh").write_text(script)
+    project.spec_file.write_text(
+        """
+        name: script
+        command: sh run.sh {data} {scale} {out} {seed}
+        read: {val/score: {file: "{out}/result.json", key: score}}
+        objective: {metric: score, mode: max}
+        base: {data: factor.txt}
+        ablate: {scale: [1, 2]}
+        seeds: 1
+        """
+    )
+    said += project.run(*cluster.sweep, *storage)
+    assert [t.objective for t in project.trials(project.folder / "runs" / "script")] == [3, 6]
+    kept = [each["Key"] for each in s3.list_objects_v2(Bucket="sweeps")["Contents"]]
+    assert sum(key.endswith("/result.json") for key in kept) == 2
+
     base = {
         "model": tiny_bert,
         "tasks": ["sst"],
