@@ -9,8 +9,9 @@ from pathlib import Path
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout
-from orchestrator.tracking.experiment import RESULT, Experiment
+from orchestrator.tracking.experiment import RESULT, Experiment, curve_points
 from orchestrator.tracking.limits import MAX_VALUE, mlflow_key
 from orchestrator.tracking.links import ALL_ARMS, runs_page, with_view
 from trainables.digests import digest, path_digest
@@ -30,12 +31,13 @@ def save_views(experiment: Experiment) -> None:
         arm.studies[0].id: f"{_runs_of(arm, experiment)} and {CURRENT}"
         for arm in experiment.layout.arms
     }
-    scored = [trial for trial in experiment.ledger.trials() if trial.phase == "replicate"]
-    heldout = {key: None for trial in scored for key in trial.metrics if key.startswith("heldout/")}
     searched = {key: None for _, study in experiment.studies.values() for key in study.space}
     columns = [
         "metrics.`objective`",
-        *(f"metrics.`{mlflow_key(RESULT + key)}`" for key in list(heldout)[:MOST_COLUMNS]),
+        *(
+            f"metrics.`{mlflow_key(key)}`"
+            for key in _heldout_keys(experiment.ledger)[:MOST_COLUMNS]
+        ),
         *(f"params.`{mlflow_key(key)}`" for key in list(searched)[:MOST_COLUMNS]),
         "tags.`state`",
     ]
@@ -44,6 +46,17 @@ def save_views(experiment: Experiment) -> None:
         for name, wanted in filters.items()
     }
     _set_tags(experiment, views)
+
+
+def _heldout_keys(ledger: Ledger) -> list[str]:
+    """MLflow cuts a column's name short, so a curve's own name is used if its end is the result."""
+    keys: dict[str, str] = {}
+    for trial in (trial for trial in ledger.trials() if trial.phase == "replicate"):
+        points = curve_points([update for _, update in ledger.updates(trial.id)])
+        ends = {key: value for point in points for key, value in point.items()}
+        for key in (key for key in trial.metrics if key.startswith("heldout/")):
+            keys[key] = keys.get(key, key) if ends.get(key) == trial.metrics[key] else RESULT + key
+    return list(keys.values())
 
 
 def _runs_of(arm: ArmLayout, experiment: Experiment) -> str:

@@ -49,6 +49,8 @@ def test_scores_equal_trials_csv_and_old_runs_are_filtered_out_after_a_move(proj
     for key in ("val/accuracy", "heldout/accuracy"):
         scores = {run.data.tags["trial"]: run.data.metrics[f"result/{key}"] for run in shown}
         assert scores == dict(zip(current["trial"], current[key], strict=True))
+    column = next(name for name in view["selectedColumns"] if "heldout" in name).split("`")[1]
+    assert {run.data.tags["trial"]: run.data.metrics[column] for run in shown} == scores
     [first] = [run.info.run_id for run in runs if run.data.tags["trial"] == "1"]
     table = Path(client.download_artifacts(first, "report/table.md", project.folder / "runs"))
     assert table.read_text() == Path("runs/toy/table.md").read_text()
