@@ -22,6 +22,9 @@ NAMES = [
     "trainables.exported:export_models",
     "trainables.exported:predict_file",
     "trainables.minbert:train",
+    "trainables.reporting:report",
+    "trainables.reporting:save_predictions",
+    "trainables.reporting:TrainerCallback",
 ]
 HOOKS = "check unused parts metrics paths quick fetch prepare jobs gpu_share plan"
 TRIAL = """
