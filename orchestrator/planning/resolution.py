@@ -190,7 +190,8 @@ def _fetch(
         seeds=spec.seed_count,
         named_seeds=spec.named_seeds,
         directions=spec.metrics,
-        **spec.model_dump(include={"objective", "design", "sampler", "pruner", "references"}),
+        pruner="none" if spec.settle else spec.pruner,
+        **spec.model_dump(include={"objective", "design", "sampler", "references"}),
     )
     return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
 

@@ -49,6 +49,7 @@ def test_rounds_go_on_only_for_the_open_comparisons(project, capsys):
     status(project.sweep_folder)
     assert "careful: better after 4 rounds" in capsys.readouterr().out
     assert len(project.drive()) == len(trials)
+    assert read_results(project.sweep_folder).pruner == "none"
 
 
 def test_stopping_at_any_point_changes_no_decision(project, capsys):
