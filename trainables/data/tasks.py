@@ -25,6 +25,7 @@ VAL_SHARE = 0.1  # of the train file
 HELDOUT_SHARE = 0.2  # of the train file, when there is no other
 FOLD_VAL_SHARE = 0.125  # of the other folds, so that five folds split as one file does
 FEW_VAL_ROWS = 100  # with fewer, one row moves an accuracy by more than a point
+MANY_UNSCORED = 0.01  # of the rows: leaving out fewer moves an accuracy by a point at most
 LABEL_KEYS = ("label", "group", "separator", "decimal")
 
 Columns = Sequence[Sequence[str]]
@@ -127,8 +128,23 @@ def _sides(files: TaskFiles, mode: str) -> tuple[Rows, Rows, Rows]:
     heldout, val_share = dev or test, VAL_SHARE
     if heldout is None:
         train, heldout = _cut(files, train, HELDOUT_SHARE)
+        _warn_of_unscored_classes(files, heldout)
         val_share /= 1 - HELDOUT_SHARE
     return *_cut(files, train, val_share), heldout
+
+
+def _warn_of_unscored_classes(files: TaskFiles, heldout: Rows) -> None:
+    """The rarest classes stay out of a cut, and they are usually the hardest."""
+    if KINDS[files.task["kind"]].labels != "classes":
+        return
+    labels = files.rows["train"].labels
+    unscored = labels[~np.isin(labels, heldout.labels)]
+    if len(unscored) >= MANY_UNSCORED * len(labels):
+        logger.warning(
+            f"{files.task['train']}: {len(np.unique(unscored)):,} class(es), with "
+            f"{len(unscored) / len(labels):.0%} of the rows, have no row to report on, so the "
+            "score may be too good. With `folds: 5`, every row is scored."
+        )
 
 
 @functools.lru_cache(maxsize=16)

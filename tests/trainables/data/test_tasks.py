@@ -198,6 +198,14 @@ def test_a_row_without_a_text_and_a_class_of_one_are_reported(load, caplog):
     assert 'a single row, such as "bb" on line 203' in caplog.text
 
 
+def test_classes_too_rare_to_be_scored_are_reported(load, caplog):
+    load([*SKEWED, ["typo", "bb"]])
+    assert "no row to report on" not in caplog.text
+    task = load([*SKEWED, *numbered([f"rare {at // 2}" for at in range(22)], "other")])
+    assert {task.classes[label] for label in task.heldout.labels} == {"a", "b", "c"}
+    assert "11 class(es), with 10% of the rows, have no row to report on" in caplog.text
+
+
 def test_decimal_commas_give_the_same_task(load):
     labels = [f"{at / 8 - 2:.3f}" for at in range(40)]
     dots = load(pairs(labels), **SIMILARITY)
