@@ -60,6 +60,19 @@ def test_luck_is_the_variance_of_the_best_of_all_possible_draws():
     assert luck == pytest.approx(np.var(bests))
 
 
+def test_trials_that_tie_still_have_luck_if_the_winners_val_score_is_noisy():
+    steady, vals = pair([0.8] * 6), [0.79, 0.81, 0.80, 0.78, 0.82]
+
+    def shaken(arm):
+        runs = zip(arm.studies[0].replicates, vals, strict=True)
+        return with_study(arm, replicates=[replace(run, objective=val) for run, val in runs])
+
+    noisy = sweep(*map(shaken, steady.arms))
+    luck = study_luck(noisy, noisy.arms[0].studies[0], "overall", 0.8)
+    assert luck == pytest.approx(np.var(vals, ddof=1) / 2)
+    assert (row_of(steady)["verdict"], row_of(noisy)["flags"]) == ("better", "search-luck")
+
+
 def test_the_report_gives_the_command_that_settles_it_and_the_cost():
     text = said(pair(SCATTERED))
     assert "run: orchestrate sweep x.yaml --settle 0.01 " in text

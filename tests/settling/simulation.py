@@ -99,9 +99,10 @@ def with_replicates(arms, skills, rows, world, settle=None):
     scored = []
     for index, (arm, own) in enumerate(zip(arms, skills, strict=True)):
         runs = surface.heldout(own, rows, world, index, range(len(own)))
+        vals = np.random.default_rng([world, 4, index]).normal(own, surface.VAL_SD)
         replicates = [
             TrialResult(
-                *("", "replicate", seed, seed, "complete", own[seed], 0),
+                *("", "replicate", seed, seed, "complete", vals[seed], 0),
                 metrics={"heldout/accuracy": run.mean()},
                 predictions={"accuracy": Predictions(ROWS, run)},
             )
