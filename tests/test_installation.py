@@ -55,11 +55,13 @@ def test_the_readme_works_from_a_wheel(installed, tmp_path, tiny_bert):
     main_job = re.search(r"runs: (orchestrate .*)", make)[1]
     assert main_job in (ROOT / "Makefile").read_text()
     where = "python -c 'import orchestrator; print(orchestrator.__file__)' > where"
-    script = "\n".join([AT_TOY_SIZE, where, f"{main_job} --sample", *blocks])
+    keep = "cp runs/pooling-sample/trials.csv first.csv"  # a later block settles that sweep
+    script = "\n".join([AT_TOY_SIZE, where, f"{main_job} --sample", keep, *blocks])
     subprocess.run(
         ["sh", "-ec", script], cwd=folder, env=installed | {"MODEL": tiny_bert}, check=True
     )
 
     assert (folder / "where").read_text().startswith(str(tmp_path / "env"))
-    assert len(pd.read_csv(folder / "runs" / "pooling-sample" / "trials.csv")) == 10
+    assert len(pd.read_csv(folder / "first.csv")) == 10
+    assert pd.read_csv(folder / "runs" / "pooling-sample" / "trials.csv")["round"].max() >= 4
     assert set(pd.read_csv(folder / "predictions.csv").prediction) <= {"card", "fee"}
