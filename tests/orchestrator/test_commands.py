@@ -234,6 +234,7 @@ from trainables.reporting import report
 d.init_process_group("gloo")
 d.all_reduce(total := torch.ones(1))
 report({"val/score": total})
+d.destroy_process_group()  # or a thread of gloo may abort the process as Python exits
 """
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command = ["env", "GLOO_SOCKET_IFNAME=lo", *torchrun, "run.py"]
