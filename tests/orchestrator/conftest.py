@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 import os
@@ -110,6 +111,12 @@ class Project:
 
         client = MlflowClient(uri or local_database(self.folder / "runs"))
         return client, client.search_runs([client.get_experiment_by_name(name).experiment_id])
+
+    @staticmethod
+    def is_alive(pid):
+        with contextlib.suppress(psutil.NoSuchProcess):  # it may go between any two calls
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return False
 
     @staticmethod
     def wait_for(condition, seconds=240):

@@ -1,6 +1,5 @@
 """Real Ray clusters of several nodes, on loopback, with faked GPUs."""
 
-import contextlib
 import os
 import secrets
 import shlex
@@ -290,10 +289,5 @@ def test_under_uv_run_nothing_is_uploaded_and_no_agent_outlives_a_kill(project):
     driver.kill()
     uv.wait()
     assert project.journal("start")
-    project.wait_for(lambda: not any(map(is_alive, family)), seconds=30)  # they would take 60
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+    # Left to themselves, they would take 60 seconds.
+    project.wait_for(lambda: not any(project.is_alive(p.pid) for p in family), seconds=30)

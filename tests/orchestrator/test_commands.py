@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,7 +34,7 @@ for step in 1 2 4; do echo "{\\"val/score\\": $1, \\"progress\\": 0.$step}"; sle
 
 def alive(project):
     pids = map(int, (project.folder / "pids").read_text().split())
-    return [p for p in pids if psutil.pid_exists(p) and psutil.Process(p).status() != "zombie"]
+    return list(filter(project.is_alive, pids))
 
 
 def test_values_reach_the_program_as_they_are(sweep, project):
