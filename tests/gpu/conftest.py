@@ -2,11 +2,12 @@
 stands in for a CUDA graph. None needs Ray or a download."""
 
 import shutil
+import weakref
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainables.minbert.diagnosis.random_inputs import RandomInputs
 from trainables.minbert.model import graphs
@@ -14,30 +15,54 @@ from trainables.minbert.model.bert import Shape
 from trainables.minbert.training import trial_model
 
 
+class Address:
+    """Where a tensor lies. Like a pointer in a CUDA graph, it does not keep that memory alive."""
+
+    def __init__(self, tensor):
+        self.storage = weakref.ref(tensor.untyped_storage())
+        self.dtype = tensor.dtype
+        self.layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+
+    def tensor(self):
+        if (storage := self.storage()) is None:
+            # Not an Exception, which the trial would answer by going on without graphs.
+            pytest.fail(f"A graph uses a freed tensor: {self.dtype}, shape {self.layout[1]}")
+        return torch.empty(0, dtype=self.dtype).set_(storage, *self.layout)
+
+
+def storages(values):
+    return [x.untyped_storage() for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+
+
 class Tape(TorchDispatchMode):
     """Like a graph, it repeats the same operations on the same memory with the same Python
-    numbers, and allows neither reading a value back nor a tensor from outside torch."""
+    numbers, cannot read a value back, and owns only the memory that it allocated itself."""
 
     def __init__(self):
         super().__init__()
-        self.operations = []
+        self.operations, self.pool = [], []
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        name = operation.overloadpacket.__name__
+        name, options = operation.overloadpacket.__name__, options or {}
         if name in ("_local_scalar_dense", "nonzero"):
             raise RuntimeError(f"{name} is not permitted during a capture")
-        result = operation(*arguments, **options or {})
-        if not operation.is_view and not name.startswith("empty"):
-            self.operations.append((operation, arguments, options or {}, result))
+        result = operation(*arguments, **options)
+        if not operation.is_view:
+            given = storages((arguments, options))
+            self.pool += [new for new in storages(result) if all(new is not old for old in given)]
+            if not name.startswith("empty"):
+                addresses = tree_map_only(torch.Tensor, Address, (arguments, options, result))
+                self.operations.append((operation, addresses))
         return result
 
     @torch.no_grad()
     def replay(self):
-        for operation, arguments, options, recorded in self.operations:
+        for operation, addresses in self.operations:
+            arguments, options, recorded = tree_map_only(Address, Address.tensor, addresses)
             result = operation(*arguments, **options)
             for old, new in zip(tree_leaves(recorded), tree_leaves(result), strict=True):
                 if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                    old.data.copy_(new)
+                    old.copy_(new)
 
 
 class TapeRecorder:

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +66,22 @@ def test_replayed_steps_equal_ordinary_ones_with_dropout(inputs, case, monkeypat
     assert on.graphs.replays > len(on.graphs.captures) > 0
 
 
+@pytest.mark.parametrize("pooling", POOLINGS)
+def test_a_capture_keeps_alive_every_tensor_that_its_graphs_use(inputs, pooling, monkeypatch):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    gc.freeze()  # so that the collection below looks only at what this test has made
+    model = inputs.model(CASES[pooling])
+    weights_after(model, 1)
+    (capture,) = model.graphs.captures.values()
+    del model
+    graphs.worker_graphs.cache_clear()
+    gc.collect()
+    gc.unfreeze()
+    capture.forward()
+    capture.backward()
+    assert all(tensor.isfinite().all() for tensor in [*capture.outputs, *capture.grads])
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_replays_are_exact_in_half_precision(inputs, device, precision):
     if device == "cuda" and precision == "bf16" and torch.cuda.get_device_capability()[0] < 8:
@@ -111,6 +129,56 @@ def test_a_failed_capture_ends_as_with_graphs_turned_off(inputs, monkeypatch, ca
     assert on.predictions == off.predictions
 
 
+def test_the_self_check_finds_one_small_gradient_that_is_wrong():
+    expected = [torch.ones(1000), torch.full((4,), 1e-3), torch.zeros(4)]
+    graphs.check_tensors("gradient", expected, expected)
+    for wrong in (0.0, torch.nan):
+        with pytest.raises(RuntimeError, match="gradient 2 of 3"):
+            found = [expected[0], torch.full((4,), wrong), expected[2]]
+            graphs.check_tensors("gradient", found, expected)
+
+
+def test_a_graph_that_is_right_only_for_its_first_batch_changes_no_result(inputs, monkeypatch):
+    tensors = FixedBatch.tensors
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    monkeypatch.setattr(FixedBatch, "tensors", lambda batch: tensors(batch)[1:])
+    on, off = (inputs.model(SHORT | {"graphs": flag}) for flag in (True, False))
+    assert_equal(weights_after(on), weights_after(off))
+    assert "is off by" in on.graphs.failure
+
+
+def test_a_capture_out_of_memory_fails_its_trial_and_not_the_next(inputs, monkeypatch):
+    def record(recorder, work):
+        try:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
+        finally:  # ending a broken capture can raise an error of its own
+            raise RuntimeError("operation failed due to a previous error during capture")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(graphs.Recorder, "record", record)
+        with pytest.raises(MemoryError, match=r"Out of memory.*graphs: false"):
+            list(inputs.train(SHORT, inputs.trial()))
+    model = inputs.model(SHORT)
+    weights_after(model)
+    assert model.graphs.replays > 0 and not model.graphs.failure
+
+
+@pytest.mark.parametrize("weight", [0, 0.5])
+def test_the_graphs_of_earlier_trials_make_room(inputs, monkeypatch, weight):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    settings = SHORT | {"max_length": 8, "finetune.contrastive_weight": weight}
+    settings |= {"max_train_rows": 8}
+    passes = 2 if weight else 1  # in a step, each with one shape
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 2 * passes + 1)
+    for number, rate in enumerate([0.1, 0.2, 0.3, 0.4], 1):
+        model = inputs.model(settings | {"encoder_dropout": rate})
+        trained = weights_after(model, 3)
+        assert model.graphs.replays >= number * 3 * passes - bool(weight)
+        assert len(model.graphs.captures) <= graphs.MAX_GRAPHS
+    plain = inputs.model(settings | {"encoder_dropout": rate, "graphs": False})
+    assert_equal(trained, weights_after(plain, 3))
+
+
 def test_a_diverged_trial_does_not_turn_the_workers_graphs_off(inputs):
     model = inputs.model(merge(SHORT, {"finetune.lr": 1e30, "finetune.warmup": 0}))
     assert not weights_after(model)[-3].isfinite().all()
@@ -130,6 +198,16 @@ def test_the_number_of_graphs_is_bounded(inputs, monkeypatch):
 def test_the_doctors_checks_pass(inputs, name):
     finding = checks.CHECKS[name][0](inputs)
     assert finding.passed, finding.detail
+
+
+@pytest.mark.slow
+def test_the_doctor_names_a_pooling_whose_graphs_fail(inputs, monkeypatch):
+    from trainables.minbert.model import bert
+
+    attend = bert.attend_from_cls
+    monkeypatch.setattr(bert, "attend_from_cls", lambda q, *x: attend(q + 0 * q.sum().item(), *x))
+    finding = checks.graphs(inputs)
+    assert finding.passed is False and "pooler" in finding.detail
 
 
 def test_any_batch_has_filler_and_padding_to_spare(inputs):

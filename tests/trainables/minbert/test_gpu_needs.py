@@ -48,6 +48,15 @@ def test_the_memory_estimate_grows_with_the_batch_and_the_texts(lab, as_bert_bas
     assert least < gigabytes("sst", 32) < gigabytes("cfimdb", 32) < gigabytes("cfimdb", 128)
 
 
+def test_the_memory_estimate_counts_the_pool_of_the_graphs(lab, as_bert_base):
+    def pool(batch):
+        tuned = {"tasks": ["cfimdb"], "finetune.batch_size": batch}
+        on, off = (minbert.train_gpu_memory(lab.fetch(tuned, {"graphs": x})) for x in (True, False))
+        return on - off
+
+    assert 4 * 85e6 < pool(8) < pool(32)  # the layers' gradients, and a batch's activations
+
+
 def test_the_speed_settings_are_no_part_of_an_identity(lab):
     plain, changed = (
         minbert.train_identity(flatten(lab.fetch({"finetune": {}}, change)))

@@ -18,20 +18,29 @@ def _layer_parameters(settings: Settings) -> int:
     return 12 * pretrained.layer_count(settings.model) * pretrained.hidden_size(settings.model) ** 2
 
 
+def _has_graphs(settings: Settings) -> bool:
+    return settings.graphs and settings.encoder == "minbert" and settings.trains_encoder
+
+
 def gpu_share(settings: Settings) -> float:
     if settings.device in ("cpu", "mps") or not settings.trains_encoder:
         return 0
-    has_graphs = settings.graphs and settings.encoder == "minbert"
-    return 1 if has_graphs and _layer_parameters(settings) >= BUSY_PARAMETERS else 0.25
+    return 1 if _has_graphs(settings) and _layer_parameters(settings) >= BUSY_PARAMETERS else 0.25
 
 
 def gpu_memory(settings: Settings) -> int:
     hidden, layers = pretrained.hidden_size(settings.model), pretrained.layer_count(settings.model)
     words = pretrained.read_config(settings.model).get("vocab_size", 30522)
     weights = 4 * (_layer_parameters(settings) + words * hidden)
-    # The pretrained and the trained weights, two moments, and gradients with the graphs' copies.
-    copies = 8 if settings.trains_encoder else 1
+    # The pretrained and the trained weights, their casts, gradients, and two moments.
+    copies = 6 if settings.trains_encoder else 1
     tokens = max(_batch_tokens(settings, stage) for stage in settings.stages)
+    if _has_graphs(settings):
+        # Each pass of a step has a pool, with casts, gradients and activations that ordinary
+        # passes cannot reuse, and a second copy of the gradients outside it.
+        twice = any(isinstance(s, Finetune) and s.contrastive_weight for s in settings.stages)
+        copies += 3 * (2 if twice else 1)
+        tokens *= 2
     activations = (tokens * layers * ACTIVATION_BYTES + SCORING_BYTES) * hidden
     factor = 2 if settings.precision in ("fp32", "tf32") else 1
     return int(CONTEXT_BYTES + copies * weights + factor * activations)

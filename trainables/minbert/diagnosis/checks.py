@@ -4,7 +4,7 @@ import importlib.metadata
 import os
 import platform
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainables.keys import merge
 from trainables.minbert.diagnosis.random_inputs import SMALL, RandomInputs
 from trainables.minbert.model.encoders import checkpoint_layout
-from trainables.minbert.model.graphs import relative_error
+from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.training.hardware import choose, cuda_fault
 from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.trial_model import TrialModel
@@ -71,6 +72,12 @@ def loss_and_gradients(model: TrialModel, stage: int = 0) -> tuple[Tensor, dict[
     return torch.stack(losses).detach(), {n: p.grad for n, p in parameters if p.grad is not None}
 
 
+def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    norm = torch.nn.utils.get_total_norm
+    differences = [(a.float() - b.float()).norm() for a, b in zip(found, expected, strict=True)]
+    return (norm(differences) / norm([tensor.float() for tensor in expected])).item()
+
+
 def _within_tolerance(model: TrialModel, **errors: float) -> Finding:
     limit = TOLERANCES[model.hardware.precision]
     listed = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
@@ -103,31 +110,41 @@ def parity(inputs: RandomInputs) -> Finding:
     )
 
 
-def fixed_shapes(inputs: RandomInputs, settings: dict[str, Any] = TRIAL) -> Finding:
-    """Batches with filler, against batches without."""
-    results = []
-    for is_fixed in (True, False):
-        model = inputs.model(settings | NO_DROPOUT | {"graphs": False})
-        model.fixed_shapes = is_fixed
-        results.append(loss_and_gradients(model))
-    (loss, found), (plain_loss, expected) = results
-    gradient_error = relative_error([found[n] for n in expected], list(expected.values()))
-    return _within_tolerance(
-        model, loss=relative_error([loss], [plain_loss]), gradients=gradient_error
-    )
+def fixed_shapes(inputs: RandomInputs) -> Finding:
+    """Compare batches with filler with batches without, for every pooling."""
+    losses, gradients = [], []
+    for pooling in POOLINGS:
+        results = []
+        for is_fixed in (True, False):
+            model = inputs.model(TRIAL | NO_DROPOUT | {"pooling": pooling, "graphs": False})
+            model.fixed_shapes = is_fixed
+            results.append(loss_and_gradients(model))
+        (loss, found), (plain_loss, expected) = results
+        losses.append(relative_error([loss], [plain_loss]))
+        gradients.append(relative_error([found[n] for n in expected], list(expected.values())))
+    return _within_tolerance(model, loss=np.max(losses), gradients=np.max(gradients))
 
 
 def graphs(inputs: RandomInputs) -> Finding:
-    """A trial with graphs, against one without."""
+    """Compare a trial with graphs with one without, for every pooling."""
     probe = inputs.model(TRIAL)
     probe.trainable_encoder()
     if not probe.graphs:
         return Finding(None, "they need CUDA")
-    before = probe.graphs.replays
-    on, off = (list(inputs.train(TRIAL | {"graphs": x}, inputs.trial())) for x in (True, False))
-    if not (replays := probe.graphs.replays - before) or probe.graphs.failure:
-        return Finding(False, probe.graphs.failure or "no graph was replayed")
-    return Finding(on == off, f"{replays} replays; {_compared(on, off)} without graphs")
+    start = probe.graphs.replays
+    for pooling in POOLINGS:
+        before = probe.graphs.replays
+        settings = merge(TRIAL, {"pooling": pooling, "finetune.epochs": 1})
+        on, off = (
+            list(inputs.train(settings | {"graphs": x}, inputs.trial())) for x in (True, False)
+        )
+        if probe.graphs.failure or probe.graphs.replays == before:
+            reason = probe.graphs.failure or "no graph was replayed"
+            return Finding(False, f"with pooling: {pooling}, {reason}")
+        if on != off:
+            return Finding(False, f"with pooling: {pooling}, {_compared(on, off)} without graphs")
+    replays = probe.graphs.replays - start
+    return Finding(True, f"{replays} replays; every pooling gives the same results without graphs")
 
 
 def repeatability(inputs: RandomInputs) -> Finding:

@@ -12,19 +12,21 @@ import logging
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from trainables.minbert.model.batch import FixedBatch
 from trainables.minbert.model.bert import Bert
+from trainables.minbert.training.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
 CAPTURE_AT = 3  # a shape's third batch: a capture costs about as much as ten ordinary passes
 MAX_GRAPHS = 64
-TOLERANCE = 0.02  # of a replay's relative error. Other dropout masks would give ten times that.
+CHECKED_BATCHES = 2  # the one that was captured, and the next one of its shape
+TOLERANCE = 0.02  # of each tensor's relative error. Other dropout masks give ten times that.
 
 T = TypeVar("T")
 Pass = Callable[[Bert, Tensor, FixedBatch], tuple[Tensor, ...]]  # hashable: it is part of a key
@@ -35,6 +37,9 @@ class Recorder:
 
     def __init__(self) -> None:
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        # All stay until the last is done with: when torch destroys a graph, it frees the cuBLAS
+        # workspace that the others on its stream still use (pytorch#193402).
+        self.graphs: list[torch.cuda.CUDAGraph] = []
 
     def warm_up(self, work: Callable[[], T]) -> T:
         """Libraries set themselves up on first use of a stream, which a capture forbids."""
@@ -47,7 +52,7 @@ class Recorder:
 
     def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
         """The tensors that `work` returns, and a function that fills them again."""
-        graph = torch.cuda.CUDAGraph()
+        self.graphs.append(graph := torch.cuda.CUDAGraph())
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         intact = generator.clone_state()
         try:
@@ -75,51 +80,88 @@ class Lane:
                 parameter.grad = grad.clone()
 
 
+class PassResult(NamedTuple):
+    outputs: list[Tensor]
+    output_grads: list[Tensor]
+    grads: dict[int, Tensor]  # by the parameter's index; a parameter that was not used has none
+
+
 class Capture:
-    """The two graphs of one shape, checked against the ordinary pass."""
+    """The forward and the backward graph of one shape.
+
+    A graph holds only addresses, so this object keeps alive everything that its graphs use.
+    """
 
     def __init__(self, lane: Lane, run: Pass, twin: Bert, inputs: Tensor, batch: FixedBatch):
-        self.lane, parameters = lane, list(twin.parameters())
-        inputs, batch = inputs.clone(), FixedBatch(batch.lengths, batch.hardware)
-        self.inputs = [inputs, *batch.tensors()]
-
-        def ordinary() -> tuple[list[Tensor], Sequence[Tensor | None]]:
-            outputs = run(twin, inputs, batch)
-            self.output_grads = [output.detach().sin() / 100 for output in outputs]
-            grads = torch.autograd.grad(outputs, parameters, self.output_grads, allow_unused=True)
-            return [output.detach() for output in outputs], grads
+        self.lane, self.run, self.twin = lane, run, twin
+        self.inputs, self.batch = inputs.clone(), FixedBatch(batch.lengths, batch.hardware)
+        self.batch.tensors()  # copies them to the device, which a capture forbids
+        self.checked_batches = 0
+        expected = self._ordinary_pass(inputs, batch)
+        self.output_grads = [torch.zeros_like(output) for output in expected.outputs]
+        self.used = list(expected.grads)
+        self.grads = [lane.grads[index] for index in self.used]
 
         def backward() -> None:
+            parameters = list(twin.parameters())
             used = [parameters[index] for index in self.used]
             torch._foreach_copy_(self.grads, torch.autograd.grad(outputs, used, self.output_grads))
 
         with batch.hardware.undoing_draws():
-            expected, grads = lane.recorder.warm_up(ordinary)
-        expected_grads = [grad for grad in grads if grad is not None]
-        if not torch.nn.utils.get_total_norm([*expected, *expected_grads]).isfinite():
-            raise FloatingPointError
-        self.used = [index for index, grad in enumerate(grads) if grad is not None]
-        self.grads = [lane.grads[index] for index in self.used]
-        with batch.hardware.undoing_draws():
-            outputs, self.forward = lane.recorder.record(lambda: run(twin, inputs, batch))
+            outputs, self.forward = lane.recorder.record(lambda: run(twin, self.inputs, self.batch))
             _, self.backward = lane.recorder.record(backward)
         self.outputs = [output.detach() for output in outputs]
+        self._compare(expected)
+
+    def load(self, inputs: Tensor, batch: FixedBatch) -> None:
+        """Copy a batch of this shape to where the graphs read it."""
+        self.inputs.copy_(inputs)
+        for static, tensor in zip(self.batch.tensors(), batch.tensors(), strict=True):
+            static.copy_(tensor)
+
+    def check(self, inputs: Tensor, batch: FixedBatch) -> None:
+        """Raise RuntimeError unless a replay of this batch agrees with an ordinary pass."""
+        expected = self._ordinary_pass(inputs, batch)
+        self.load(inputs, batch)
+        self._compare(expected)
+
+    def _ordinary_pass(self, inputs: Tensor, batch: FixedBatch) -> PassResult:
+        """Run a pass without graphs. Raise FloatingPointError if its result is not finite."""
+
+        def work() -> PassResult:
+            outputs = self.run(self.twin, inputs, batch)
+            output_grads = [output.detach().sin() / 100 for output in outputs]
+            parameters = list(self.twin.parameters())
+            grads = torch.autograd.grad(outputs, parameters, output_grads, allow_unused=True)
+            used = {index: grad for index, grad in enumerate(grads) if grad is not None}
+            return PassResult([output.detach() for output in outputs], output_grads, used)
+
+        batch.tensors()  # made on the trial's stream, which goes on to use them
         with batch.hardware.undoing_draws():
+            result = self.lane.recorder.warm_up(work)
+        if not torch.nn.utils.get_total_norm([*result.outputs, *result.grads.values()]).isfinite():
+            raise FloatingPointError
+        return result
+
+    def _compare(self, expected: PassResult) -> None:
+        torch._foreach_copy_(self.output_grads, expected.output_grads)
+        with self.batch.hardware.undoing_draws():
             self.forward()
-            _check("output", self.outputs, expected)
+            check_tensors("output", self.outputs, expected.outputs)
             self.backward()
-            _check("gradient", self.grads, expected_grads)
+            check_tensors("gradient", self.grads, list(expected.grads.values()))
+        self.checked_batches += 1
 
 
-def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    norm = torch.nn.utils.get_total_norm
-    differences = [(a.float() - b.float()).norm() for a, b in zip(found, expected, strict=True)]
-    return (norm(differences) / norm([tensor.float() for tensor in expected])).item()
-
-
-def _check(name: str, replayed: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
-    if not (error := relative_error(replayed, expected)) <= TOLERANCE:
-        raise RuntimeError(f"a graph's {name} is off by {error:.2g} of its size")
+def check_tensors(name: str, replayed: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    """Raise RuntimeError if any tensor differs by more than `TOLERANCE` of its own norm."""
+    pairs = zip(replayed, expected, strict=True)
+    gaps = torch.stack([(found.float() - right.float()).norm() for found, right in pairs])
+    norms = torch.stack([right.float().norm() for right in expected])
+    for index, is_close in enumerate((gaps <= TOLERANCE * norms).tolist()):
+        if not is_close:
+            which, error = f"{name} {index + 1} of {len(expected)}", gaps[index] / norms[index]
+            raise RuntimeError(f"a graph's {which} is off by {error:.2g} of its size")
 
 
 class _Replay(torch.autograd.Function):
@@ -148,47 +190,67 @@ class Graphs:
         self._owner: Callable[[], Bert | None] = lambda: None
         self._twin: Bert | None = None  # holds the addresses that the graphs know
         self._parameters: list[nn.Parameter] = []  # the owner's
+        self._seen: Counter[Hashable] = Counter()
         self._forget()
 
     def _forget(self) -> None:
+        """Drop all graphs, since a recorder cannot give up only some of its own."""
         self.captures: dict[Hashable, Capture] = {}
-        self._seen: Counter[Hashable] = Counter()
         self._lanes: list[Lane] = []
+        self._inherited: set[Hashable] = set()  # captures that this trial has not used
+        self._lacks_room = False
 
     def run(
         self, run: Pass, encoder: Bert, inputs: Tensor, batch: FixedBatch
     ) -> tuple[Tensor, ...]:
-        """What `run(encoder, inputs, batch)` gives, with the same gradients."""
+        """Return what `run(encoder, inputs, batch)` would, with the same gradients."""
         capture = None if self.failure else self._find(run, encoder, inputs, batch)
         if capture is None:
             return run(encoder, inputs, batch)
-        for static, tensor in zip(capture.inputs, [inputs, *batch.tensors()], strict=True):
-            static.copy_(tensor)
+        capture.load(inputs, batch)
         self.replays += 1
         return _Replay.apply(capture, *(self._parameters[index] for index in capture.used))
 
     def _find(self, run: Pass, encoder: Bert, inputs: Tensor, batch: FixedBatch) -> Capture | None:
+        """Return a checked capture for this batch, or None if it is to take the ordinary pass."""
         twin = self._adopt(encoder)
         number = next((n for n, lane in enumerate(self._lanes) if not lane.is_busy), None)
         number = len(self._lanes) if number is None else number
         key = number, run, batch.shape, batch.hardware, torch.are_deterministic_algorithms_enabled()
         self._seen[key] += 1
-        is_new = key not in self.captures
-        if is_new and (self._seen[key] < CAPTURE_AT or len(self.captures) >= MAX_GRAPHS):
+        self._inherited.discard(key)
+        if self._seen[key] < CAPTURE_AT or not self._make_room(key):
             return None
         try:
             if number == len(self._lanes):
                 self._lanes.append(Lane(self._parameters))
             self._lanes[number].clear(self._parameters)
-            if is_new:
+            if key not in self.captures:
                 self.captures[key] = Capture(self._lanes[number], run, twin, inputs, batch)
+            elif self.captures[key].checked_batches < CHECKED_BATCHES:
+                self.captures[key].check(inputs, batch)
+            return self.captures[key]
         except FloatingPointError:  # this trial has diverged, and nothing can be checked on it
             self._seen[key] = 0
         except Exception as error:
+            self._forget()
+            if is_out_of_memory(error):
+                raise
             self.failure = f"{type(error).__name__}: {error}".splitlines()[0]
             logger.warning(f"Going on without CUDA graphs, and so more slowly. {self.failure}")
+        return None
+
+    def _make_room(self, key: Hashable) -> bool:
+        """Return whether there is room for this capture, after dropping earlier trials' graphs
+        if they fill it. That waits until no pass is between its forward and its backward half."""
+
+        def fits() -> bool:
+            return key in self.captures or len(self.captures) < MAX_GRAPHS
+
+        self._lacks_room |= not fits()
+        if self._lacks_room and self._inherited and not any(x.is_busy for x in self._lanes):
             self._forget()
-        return self.captures.get(key)
+        return fits()
 
     def _adopt(self, encoder: Bert) -> Bert:
         """Makes the encoder's parameters share their memory with the twin's.
@@ -206,8 +268,7 @@ class Graphs:
                 parameter.data = shared.data.copy_(parameter.data)
             for lane in self._lanes:
                 lane.is_busy = False
-            if len(self.captures) >= MAX_GRAPHS:
-                self._forget()
+            self._inherited, self._lacks_room = set(self.captures), False
         return self._twin
 
 

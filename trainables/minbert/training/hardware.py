@@ -154,15 +154,23 @@ def _keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**31 - 1)
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Return whether this error, or one that led to it, is a lack of memory."""
+    if not isinstance(error, RuntimeError):
+        return isinstance(error, MemoryError)
+    signs = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
+    return any(sign in str(error) for sign in signs) or is_out_of_memory(error.__context__)
+
+
 @contextmanager
 def advice_on_memory() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        signs = ("out of memory", "can't allocate memory")
-        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in signs):
+        if not is_out_of_memory(error):
             raise
         raise MemoryError(
             "Out of memory. Lower batch_size (and raise accumulation to keep the step the same), "
-            "lower max_length, set finetune.frozen_layers, or run fewer trials at once."
+            "lower max_length, set finetune.frozen_layers, set graphs: false on a GPU, or run "
+            "fewer trials at once."
         ) from error
