@@ -40,8 +40,8 @@ def run_sweep(
 
     set_defaults()
     from orchestrator.cluster.launch import RayBackend
+    from orchestrator.execution.stopping import StopSignal
     from orchestrator.planning.resolution import Request, resolve
-    from orchestrator.search.stopping import StopSignal
     from orchestrator.sweep import RunOptions, run
 
     stop = StopSignal(time_limit)
@@ -57,7 +57,7 @@ def run_sweep(
 
 def load(sweep_dir: str | PathLike[str], baseline: str | None = None) -> "Tables":
     """The tables of a stored sweep, finished or not. Needs neither torch nor Ray."""
-    from orchestrator.ledger.reading import read_results
+    from orchestrator.reports.stored import read_results
     from orchestrator.reports.tables import build_tables
 
     return build_tables(read_results(Path(sweep_dir), baseline))

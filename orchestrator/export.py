@@ -9,12 +9,12 @@ from typing import Any
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import weights_folder
-from orchestrator.ledger.reading import read_results
 from orchestrator.ledger.records import Layout, Study, TrialRecord
 from orchestrator.planning.resolution import SAMPLE_NOTICE
-from orchestrator.reports.cells import SIGNS, on_same_rows, ranked_on_val, read_columns
-from orchestrator.reports.results import ArmResult, Results
+from orchestrator.reports.stored import read_results
 from orchestrator.search.study_state import StudyState, study_states, trials_done
+from orchestrator.verdicts.cells import SIGNS, on_same_rows, ranked_on_val, read_columns
+from orchestrator.verdicts.results import ArmResult, Results
 from trainables.contract import Mode
 from trainables.errors import InputError, suggest
 from trainables.exported.origin import refitted_model, trained_model

@@ -13,22 +13,22 @@ from orchestrator.cli.progress import Display
 from orchestrator.cluster.launch import RayBackend
 from orchestrator.environment import set_defaults
 from orchestrator.errors import StorageError, SweepError, disk_full, disk_trouble, is_disk_full
-from orchestrator.execution import cache_size
 from orchestrator.execution.backend import Backend
+from orchestrator.execution.driver import Driver
+from orchestrator.execution.stopping import StopSignal
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import claim
-from orchestrator.ledger.reading import read_results
 from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning import cache_size
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.recording import record_spec, write_manifest
 from orchestrator.planning.resolution import Sweep
-from orchestrator.reports.results import Results
+from orchestrator.reports.stored import read_results
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.write import write_reports
-from orchestrator.search.driver import Driver
-from orchestrator.search.stopping import StopSignal
 from orchestrator.search.study_state import study_states, trials_done
 from orchestrator.tracking.mirror import Tracker
+from orchestrator.verdicts.results import Results
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ def cache(
     """Show or clear the cache of work that trials and sweeps share."""
     from rich.filesize import decimal
 
-    from orchestrator.execution import cache_size
+    from orchestrator.planning import cache_size
     from trainables.cache import Cache
 
     if clear:

@@ -31,6 +31,7 @@ def plan(
 
     sweep = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or (), settle))
 
+    from orchestrator.cluster.connection import slurm_memory, usable_cores
     from orchestrator.planning.cost import estimate, missing_trials, stored_state
     from orchestrator.search.study_state import trials_done
 
@@ -41,7 +42,7 @@ def plan(
     most = done + sum(map(sum, missing_trials(sweep, studies)[1]))
     count = f"{planned} to {most}" if most > planned else planned
     print(f"\nTrials: {count}" + (f", of which {done} are done" if done else ""), flush=True)
-    if expected := estimate(sweep, studies):
+    if expected := estimate(sweep, studies, usable_cores(), slurm_memory()):
         _print_estimate(expected, "the results" if most > planned else "pruning")
     elif not try_one:
         print("Time and disk: unknown for your own code. To see whether it runs, add --try.")

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.search.shared_jobs import SharedJobs
+from orchestrator.execution.shared_jobs import SharedJobs
 from orchestrator.search.study_state import StudyState, trials_done
 from orchestrator.spec.durations import format_duration
 

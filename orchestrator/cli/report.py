@@ -9,8 +9,8 @@ from typer import Option
 from orchestrator.cli import options
 
 if TYPE_CHECKING:
-    from orchestrator.reports.results import Results
     from orchestrator.reports.tables import Tables
+    from orchestrator.verdicts.results import Results
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def report(
     overrides: options.TableOverrides = None,
 ) -> None:
     """Rebuild the tables and plots from stored results, also while the sweep runs."""
-    from orchestrator.ledger.reading import read_results
+    from orchestrator.reports.stored import read_results
     from orchestrator.reports.write import write_reports
 
     results = dataclasses.replace(read_results(sweep_dir, baseline), quote_texts=texts)

@@ -6,7 +6,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.report import print_table
-from orchestrator.search.stopping import StopSignal
+from orchestrator.execution.stopping import StopSignal
 from orchestrator.spec.durations import parse_duration
 
 logger = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.cluster.placement import Needs, Node, Share, choose_share, with_gpu
 from orchestrator.execution.messages import Work
-from orchestrator.gpu_use import GpuUse, fitting, gpu_share
+from orchestrator.ledger.gpu_use import GpuUse, fitting, gpu_share
+from orchestrator.planning.placement import Needs, Node, Share, choose_share, with_gpu
 from orchestrator.spec.model import Spec
 from trainables.contract import Job
 

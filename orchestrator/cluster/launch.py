@@ -9,18 +9,18 @@ from pathlib import Path
 
 from orchestrator.cluster import connection
 from orchestrator.cluster.allotment import Allotment
-from orchestrator.cluster.placement import Share, slots
 from orchestrator.execution.backend import Tick, Workers
+from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Order, Work, WorkerSetup
 from orchestrator.execution.project_copy import ProjectCopy
 from orchestrator.execution.shipping import Shipper
+from orchestrator.execution.stopping import StopSignal
 from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
-from orchestrator.gpu_use import GpuUse, sharing_advice
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import WORK
+from orchestrator.ledger.gpu_use import GpuUse, sharing_advice
+from orchestrator.planning.placement import Share, slots
 from orchestrator.planning.resolution import Sweep
-from orchestrator.search.driver import Driver
-from orchestrator.search.stopping import StopSignal
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)

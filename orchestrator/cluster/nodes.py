@@ -15,10 +15,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster import autoscaler
-from orchestrator.cluster.placement import Node, Share, slots
 from orchestrator.errors import StorageError
-from orchestrator.execution.gpu_meter import smallest_gpu_bytes
 from orchestrator.execution.storage import SharedStorage
+from orchestrator.planning.gpu_meter import smallest_gpu_bytes
+from orchestrator.planning.placement import Node, Share, slots
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -15,13 +15,13 @@ from ray.tune.search import Searcher
 
 from orchestrator.cluster.allotment import Allotment
 from orchestrator.cluster.nodes import Capacity
-from orchestrator.cluster.placement import Share
 from orchestrator.cluster.ray_internals import actor_of
 from orchestrator.cluster.worker import Worker
 from orchestrator.execution.backend import Tick
+from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Order, Reply, Work
-from orchestrator.gpu_use import GpuUse
-from orchestrator.search.driver import Driver
+from orchestrator.ledger.gpu_use import GpuUse
+from orchestrator.planning.placement import Share
 
 Pack = Callable[[Work, Share], Order]  # gives what a worker needs, on any node
 LAST_OUTPUT_BYTES = 2_000  # where a program that fails says why

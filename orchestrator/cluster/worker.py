@@ -6,9 +6,9 @@ from typing import Any
 from ray import tune
 
 from orchestrator.errors import is_disk_full
-from orchestrator.execution.gpu_meter import GpuMeter, visible_gpus
 from orchestrator.execution.messages import Order, Reply
 from orchestrator.execution.trial_process import TrialProcess
+from orchestrator.planning.gpu_meter import GpuMeter, visible_gpus
 
 
 class Worker(tune.Trainable):

@@ -10,10 +10,10 @@ from typing import Any
 from orchestrator.compare.request import Metric, Request
 from orchestrator.compare.runs import Run
 from orchestrator.compare.sources import SOURCE, short_name
-from orchestrator.reports.cells import SIGNS
-from orchestrator.reports.results import StudyResult, TrialResult
-from orchestrator.reports.wording import counted, listed, quoted
 from orchestrator.spec.arms import value_name
+from orchestrator.verdicts.cells import SIGNS
+from orchestrator.verdicts.results import StudyResult, TrialResult
+from orchestrator.wording import counted, listed, quoted
 from trainables.errors import InputError
 
 SWEEP_SETTINGS = (SOURCE, "group", "arm")  # what tells the arms of sweeps apart

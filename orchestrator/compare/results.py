@@ -11,12 +11,12 @@ from orchestrator.compare.runs import Run, read_runs
 from orchestrator.compare.settings import infer_settings
 from orchestrator.compare.sources import SOURCE, Source, short_name
 from orchestrator.compare.values import value_of
-from orchestrator.reports.cells import known_range
-from orchestrator.reports.results import ArmResult, Results
 from orchestrator.reports.summary import notices
-from orchestrator.reports.wording import counted, listed, quoted
 from orchestrator.spec.arms import arm_label, row_name, value_name
 from orchestrator.spec.limits import MAX_ARMS
+from orchestrator.verdicts.cells import known_range
+from orchestrator.verdicts.results import ArmResult, Results
+from orchestrator.wording import counted, listed, quoted
 from trainables.errors import InputError, suggest
 
 USUAL_BASELINES = ("baseline", "base", "control")

@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.compare.request import Request
 from orchestrator.compare.sources import Row, Source, short_name
 from orchestrator.compare.values import refuse_lookalikes, scores, value_of
-from orchestrator.reports.results import TrialResult
+from orchestrator.verdicts.results import TrialResult
 from trainables.contract import State
 from trainables.data.cells import quoted
 from trainables.digests import digest

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.ledger.reading import read_results
-from orchestrator.reports.results import Results, TrialResult
+from orchestrator.reports.stored import read_results
 from orchestrator.spec.arms import value_name
+from orchestrator.verdicts.results import Results, TrialResult
 from trainables.data.cells import FORMULA, name_key, quoted
 from trainables.data.options import check_options
 from trainables.data.table import open_table

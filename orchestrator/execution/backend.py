@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.execution import provenance
+from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.stopping import StopSignal
 from orchestrator.execution.storage import LocalStorage, Storage
 from orchestrator.execution.trial_process import TrialProcess
 from orchestrator.execution.trial_run import Send, run_work, scratch_folder
 from orchestrator.ledger.folder import WORK
+from orchestrator.planning import provenance
 from orchestrator.planning.resolution import Sweep
-from orchestrator.search.driver import Driver
-from orchestrator.search.stopping import StopSignal
 
 Tick = Callable[[], None]  # is called often, and stops the run by raising
 

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from pyarrow import fs
 
 from orchestrator.errors import StorageError, is_disk_full
+from orchestrator.wording import without_credentials
 from trainables.folders import CONTENTS, empty_folder, file_sizes, is_whole, replacing, seal
 
 P = ParamSpec("P")
@@ -173,11 +174,3 @@ def _escaped(uri: str) -> str:
     if not (parts := re.fullmatch(r"(s3://[^/:@]+:)(.*)(@[^@]*)", uri)):
         return uri
     return parts[1] + quote(parts[2], safe="%") + parts[3]
-
-
-def without_credentials(uri: str) -> str:
-    """A password may hold any character, so everything up to the last @ goes."""
-    scheme, mark, rest = uri.partition("://")
-    if not mark or rest.startswith("/"):
-        return uri
-    return scheme + mark + rest.rpartition("@")[2].partition("?")[0]

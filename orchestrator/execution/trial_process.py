@@ -10,11 +10,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from orchestrator.environment import for_trials
-from orchestrator.execution import provenance
 from orchestrator.execution.fork_server import ForkServer
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.storage import SharedStorage
 from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
+from orchestrator.planning import provenance
 from trainables.errors import describe_exit
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")

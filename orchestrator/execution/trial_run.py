@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import StorageError, is_disk_full
-from orchestrator.execution import cache_size
 from orchestrator.execution.file_use import FileUse
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.output_folders import OutputFolders
 from orchestrator.execution.shipping import ClusterCache, receive
 from orchestrator.execution.storage import LocalStorage, SharedStorage, link_tree
+from orchestrator.planning import cache_size
 from orchestrator.search.pruning import Rungs, divergence
 from trainables.cache import Cache
 from trainables.errors import ProgramError, TrialLostError

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.search.rounds import RoundPlan
+from orchestrator.ledger.rounds import RoundPlan
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.model import Objective
 from orchestrator.spec.table_style import TableStyle

@@ -10,12 +10,11 @@ from typing import Any
 
 import psutil
 
-from orchestrator.cluster.connection import slurm_memory, usable_cores
-from orchestrator.cluster.placement import Node, Share, choose_share, slots
-from orchestrator.execution.cache_size import size_limit
-from orchestrator.execution.gpu_meter import smallest_gpu_bytes
 from orchestrator.ledger import database
+from orchestrator.planning.cache_size import size_limit
 from orchestrator.planning.changes import continue_stored
+from orchestrator.planning.gpu_meter import smallest_gpu_bytes
+from orchestrator.planning.placement import Node, Share, choose_share, slots
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search import widening
 from orchestrator.search.looks import with_looks
@@ -72,15 +71,17 @@ def missing_trials(
     return least, most
 
 
-def estimate(sweep: Sweep, studies: Sequence[StudyState]) -> SweepCost | None:
+def estimate(
+    sweep: Sweep, studies: Sequence[StudyState], cores: int, memory: float | None
+) -> SweepCost | None:
     """None if the trainable has no plan hook."""
     spec, trainable = sweep.loaded.spec, sweep.loaded.trainable
     if not trainable.hook("plan"):
         return None
     least, most = missing_trials(sweep, studies)
     missing = [search + replicates for search, replicates in least]
-    gpus, memory = _gpus(), slurm_memory() or psutil.virtual_memory().available * 0.7
-    machine = [Node(usable_cores(), gpus, memory, smallest_gpu_bytes())]
+    gpus, memory = _gpus(), memory or psutil.virtual_memory().available * 0.7
+    machine = [Node(cores, gpus, memory, smallest_gpu_bytes())]
     share = choose_share(spec, machine, sweep.needs(bool(gpus)), sum(missing))
     at_once = max(1, min(slots(share, machine), spec.max_concurrent or sum(missing)))
     with tempfile.TemporaryDirectory() as scratch:

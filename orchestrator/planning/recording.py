@@ -4,8 +4,8 @@ import json
 import os
 import secrets
 
-from orchestrator.execution import provenance
 from orchestrator.ledger.database import Ledger
+from orchestrator.planning import provenance
 from orchestrator.planning.changes import Continuation
 from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.resolution import Sweep

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster.placement import Needs
 from orchestrator.ledger.records import ArmLayout, Layout, Study
+from orchestrator.ledger.rounds import RoundPlan
 from orchestrator.planning.identity import Identity
-from orchestrator.search.rounds import RoundPlan
+from orchestrator.planning.placement import Needs
 from orchestrator.search.widening import legal_limits
 from orchestrator.spec.arms import across_hints, baseline_name, list_arms
 from orchestrator.spec.config_spaces import (

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepError
-from orchestrator.execution.file_use import MAX_FILES
 from orchestrator.ledger.database import Ledger
 from orchestrator.planning.inputs import paths_in
 from trainables.cache import cache_home
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+MAX_FILES = 20_000
 MAX_HASHED_BYTES = 2**31  # past this, sizes and times stand in for the contents
 OUTPUT = ""  # in place of a digest: trials write this, so it is not watched
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/lib", "/usr/share", "/usr/bin", "/bin")

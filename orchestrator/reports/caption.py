@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from orchestrator.reports.cells import OVERALL
-from orchestrator.reports.results import Results
 from orchestrator.reports.summary import ShownMetric, columns_sentence, notices
-from orchestrator.reports.wording import counted, listed
 from orchestrator.spec.table_style import AVERAGE, WINS
+from orchestrator.verdicts.cells import OVERALL
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed
 from trainables.data.metrics import SCORERS, share_of_overall
 
 SAMPLERS = {"tpe": "TPE", "random": "random search", "grid": "grid search"}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from orchestrator.reports.statistics import estimate, measure
-from orchestrator.reports.wording import counted, number_format, with_span
+from orchestrator.verdicts.statistics import estimate, measure
+from orchestrator.wording import counted, number_format, with_span
 from trainables.data.metrics import SCORERS
 
 

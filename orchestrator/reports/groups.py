@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.reports.results import Results
 from orchestrator.reports.summary import ShownMetric, main_metric, shown_metrics
 from orchestrator.reports.tables import Tables
 from orchestrator.spec.arms import arm_label, value_name
+from orchestrator.verdicts.results import Results
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.cells import (
+from orchestrator.reports.tables import class_name
+from orchestrator.verdicts.cells import (
     SIGNS,
     MetricColumn,
     labels_of,
@@ -16,8 +17,7 @@ from orchestrator.reports.cells import (
     ranked_on_val,
     stacked,
 )
-from orchestrator.reports.results import EvaluationSet, Results
-from orchestrator.reports.tables import class_name
+from orchestrator.verdicts.results import EvaluationSet, Results
 from trainables.data.metrics import SCORERS, standardised
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.reports.cells import MetricColumn
 from orchestrator.reports.document import Block, Bullets, Figure, Heading, Notice, section
 from orchestrator.reports.groups import Group, table_columns
 from orchestrator.reports.plots.replicates import curve_plots, difference_plots
 from orchestrator.reports.plots.scores import across_plots, cost_plots, interaction_plots
 from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
-from orchestrator.reports.results import Results
 from orchestrator.reports.sections.across import group_differences, group_findings
 from orchestrator.reports.sections.differences import difference_tables, effect_tables
 from orchestrator.reports.sections.error_analysis import error_analysis
@@ -24,6 +22,8 @@ from orchestrator.reports.sections.scores import main_tables
 from orchestrator.reports.sections.winners import winner_table
 from orchestrator.reports.summary import notices, warning_sentences
 from orchestrator.reports.tables import Tables
+from orchestrator.verdicts.cells import MetricColumn
+from orchestrator.verdicts.results import Results
 
 MOST_DETAILED_GROUPS = 12  # the others get their findings and tables, but no plots or examples
 

@@ -7,15 +7,15 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.reports.caption import CAVEATS, caption
-from orchestrator.reports.cells import OVERALL, has_word, known_range
 from orchestrator.reports.document import PageCell, PageTable
 from orchestrator.reports.groups import Group, arm_names, as_column, count_verdicts, table_columns
-from orchestrator.reports.results import ArmResult, Results
 from orchestrator.reports.summary import ShownMetric, is_fraction, reference_score, verdict_mark
 from orchestrator.reports.tables import Tables
-from orchestrator.reports.wording import number, number_format, with_span
 from orchestrator.spec.arms import value_name, value_names
 from orchestrator.spec.table_style import AVERAGE, WINS, TableStyle
+from orchestrator.verdicts.cells import OVERALL, has_word, known_range
+from orchestrator.verdicts.results import ArmResult, Results
+from orchestrator.wording import number, number_format, with_span
 from trainables.keys import is_within
 
 ARROWS = {"max": " ↑", "min": " ↓", "": ""}

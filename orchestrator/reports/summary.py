@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.reports.cells import OVERALL
-from orchestrator.reports.flags import FLAGS
-from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables
-from orchestrator.reports.wording import counted, listed, number_format, quoted, with_span
 from orchestrator.spec.arms import arm_label
+from orchestrator.verdicts.cells import OVERALL
+from orchestrator.verdicts.flags import FLAGS
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed, number_format, quoted, with_span
 from trainables.data.kinds import ERRORS
 from trainables.data.metrics import SCORERS
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.reports.cells import (
+from orchestrator.verdicts.ablation import ablation_rows, compare_arms
+from orchestrator.verdicts.cells import (
     OVERALL,
     Cell,
     MetricColumn,
@@ -19,12 +20,17 @@ from orchestrator.reports.cells import (
     share_of,
     stacked,
 )
-from orchestrator.reports.effects import effect_rows
-from orchestrator.reports.flags import Case, raised_flags
-from orchestrator.reports.results import ArmResult, EvaluationSet, Predictions, Results, StudyResult
-from orchestrator.reports.searches import edges, importances
-from orchestrator.reports.statistics import estimate, measure
-from orchestrator.reports.verdicts import ablation_rows, compare_arms
+from orchestrator.verdicts.effects import effect_rows
+from orchestrator.verdicts.flags import Case, raised_flags
+from orchestrator.verdicts.results import (
+    ArmResult,
+    EvaluationSet,
+    Predictions,
+    Results,
+    StudyResult,
+)
+from orchestrator.verdicts.searches import edges, importances
+from orchestrator.verdicts.statistics import estimate, measure
 from trainables.contract import State
 from trainables.data.metrics import SCORERS, score
 from trainables.facts import COUNT_TITLES

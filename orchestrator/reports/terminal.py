@@ -11,7 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.reports.groups import pooled, split_groups, table_columns
-from orchestrator.reports.results import Results
 from orchestrator.reports.sections.across import tally
 from orchestrator.reports.sections.certainty import stops, too_close, within_luck
 from orchestrator.reports.summary import (
@@ -23,7 +22,8 @@ from orchestrator.reports.summary import (
     warning_sentences,
 )
 from orchestrator.reports.tables import Tables
-from orchestrator.reports.wording import number, one_line
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import number, one_line
 
 STYLES = {"better": "green", "worse": "red", "baseline": "dim", "equivalent": "blue", "unclear": ""}
 ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.reports.cells import read_columns
 from orchestrator.reports.document import Block, Figure, Heading, Link, PageTable, section
 from orchestrator.reports.formats import html, latex, latex_table, markdown
 from orchestrator.reports.groups import split_groups
 from orchestrator.reports.page import details, front_page
 from orchestrator.reports.paper import paper_table, style_mistakes
 from orchestrator.reports.plots.canvas import SIGNATURE, house_style
-from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables, join_groups, tabulate
-from orchestrator.reports.wording import listed
+from orchestrator.verdicts.cells import read_columns
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import listed
 from trainables.data.cells import spreadsheet_safe
 from trainables.folders import DRAFT, replace_file
 

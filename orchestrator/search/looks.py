@@ -9,9 +9,9 @@ def with_looks(layout: Layout, ledger: Ledger) -> Layout:
     if not layout.settle:
         return layout
     # These bring scipy, which `status` and a spec's errors should not wait for.
-    from orchestrator.ledger.reading import results_of
-    from orchestrator.reports.cells import read_columns
-    from orchestrator.reports.settling import deciding_column, take_looks
+    from orchestrator.reports.stored import results_of
+    from orchestrator.verdicts.cells import read_columns
+    from orchestrator.verdicts.settling import deciding_column, take_looks
 
     every_round = dict.fromkeys(layout.studies(), layout.settle.looks[-1])
     results = results_of(ledger, layout.model_copy(update={"rounds": every_round}))

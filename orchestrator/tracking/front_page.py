@@ -11,9 +11,9 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout
+from orchestrator.reports.links import ALL_ARMS, runs_page, with_view
 from orchestrator.tracking.experiment import RESULT, Experiment, curve_points
 from orchestrator.tracking.limits import MAX_VALUE, mlflow_key
-from orchestrator.tracking.links import ALL_ARMS, runs_page, with_view
 from trainables.digests import digest, path_digest
 
 FOLDER = "report"  # among a run's artifacts

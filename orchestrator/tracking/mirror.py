@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.tracking.links import sweep_link
+from orchestrator.reports.links import sweep_link
 from orchestrator.tracking.problems import Problem, describe
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from orchestrator.execution.storage import without_credentials
+from orchestrator.wording import without_credentials
 
 
 class Problem(NamedTuple):

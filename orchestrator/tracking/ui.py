@@ -14,9 +14,9 @@ from mlflow.exceptions import MlflowException
 
 from orchestrator.ledger import database
 from orchestrator.ledger.folder import claim, is_running
+from orchestrator.reports.links import ALL_ARMS, is_local, local_link, runs_page, with_view
 from orchestrator.tracking.experiment import find_experiment
 from orchestrator.tracking.front_page import VIEW_TAG
-from orchestrator.tracking.links import ALL_ARMS, is_local, local_link, runs_page, with_view
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.tracking.problems import describe
 from orchestrator.tracking.store import ARTIFACTS, DATABASE, local_database

@@ -19,7 +19,7 @@ from orchestrator.reports.document import (
     column_widths,
     entries,
 )
-from orchestrator.reports.wording import MINUS, one_line
+from orchestrator.wording import MINUS, one_line
 
 HEAD = """<!DOCTYPE html>
 <html lang="en">

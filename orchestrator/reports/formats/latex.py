@@ -18,7 +18,7 @@ from orchestrator.reports.document import (
     column_widths,
     entries,
 )
-from orchestrator.reports.wording import MINUS, one_line, shortened
+from orchestrator.wording import MINUS, one_line, shortened
 
 PREAMBLE = r"""\documentclass[10pt]{article}
 \usepackage[a4paper, margin=2cm]{geometry}

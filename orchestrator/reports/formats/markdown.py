@@ -17,7 +17,7 @@ from orchestrator.reports.document import (
     Paragraph,
     entries,
 )
-from orchestrator.reports.wording import one_line
+from orchestrator.wording import one_line
 
 # The file is also read as it is, so what cannot be markup stays bare: first_last, [0.4, 0.5].
 MARKUP = re.compile(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")

@@ -18,11 +18,11 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.reports.cells import ranked_on_val
 from orchestrator.reports.document import Images
-from orchestrator.reports.folds import fold_of
-from orchestrator.reports.results import Results
-from orchestrator.reports.wording import shortened
+from orchestrator.verdicts.cells import ranked_on_val
+from orchestrator.verdicts.folds import fold_of
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import shortened
 
 WIDTH = 7.0  # inches, the text width of a two-column paper
 SIGNATURE = "Beaker Sweeps"  # in each image's metadata

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from orchestrator.reports.cells import labels_of
 from orchestrator.reports.document import Figure
 from orchestrator.reports.mistakes import Answers
 from orchestrator.reports.plots.canvas import (
@@ -17,7 +16,8 @@ from orchestrator.reports.plots.canvas import (
     text_width,
 )
 from orchestrator.reports.tables import class_name
-from orchestrator.reports.wording import shortened
+from orchestrator.verdicts.cells import labels_of
+from orchestrator.wording import shortened
 from trainables.data.metrics import SCORERS
 
 OUTCOME_COLOURS = ("#0B4F8A", "#C8C8C8", "#E69F00")

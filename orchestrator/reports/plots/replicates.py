@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from orchestrator.reports.cells import completed
 from orchestrator.reports.document import Figure, Images
 from orchestrator.reports.plots.canvas import (
     GREY,
@@ -23,9 +22,10 @@ from orchestrator.reports.plots.canvas import (
     text_width,
     ticks,
 )
-from orchestrator.reports.results import Results, StudyResult
 from orchestrator.reports.summary import ShownMetric, main_metric
-from orchestrator.reports.wording import quoted
+from orchestrator.verdicts.cells import completed
+from orchestrator.verdicts.results import Results, StudyResult
+from orchestrator.wording import quoted
 
 VERDICTS = {
     "better": ("#0072B2", "o"),

@@ -9,9 +9,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from orchestrator.reports.cells import completed
 from orchestrator.reports.document import Figure
-from orchestrator.reports.effects import full_grid, levels
 from orchestrator.reports.groups import Group
 from orchestrator.reports.plots.canvas import (
     GREY,
@@ -24,11 +22,13 @@ from orchestrator.reports.plots.canvas import (
     panels,
     set_title,
 )
-from orchestrator.reports.results import ArmResult, Results
-from orchestrator.reports.searches import is_number
 from orchestrator.reports.summary import ShownMetric
-from orchestrator.reports.wording import shortened
 from orchestrator.spec.arms import row_name
+from orchestrator.verdicts.cells import completed
+from orchestrator.verdicts.effects import full_grid, levels
+from orchestrator.verdicts.results import ArmResult, Results
+from orchestrator.verdicts.searches import is_number
+from orchestrator.wording import shortened
 
 MOST_PANELS = 6
 MOST_TICKS = 8

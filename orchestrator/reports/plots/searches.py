@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from orchestrator.reports.cells import SIGNS
 from orchestrator.reports.document import Figure, Images
-from orchestrator.reports.luck import scored_trials
 from orchestrator.reports.plots.canvas import (
     CHARACTER,
     GREY,
@@ -28,11 +26,13 @@ from orchestrator.reports.plots.canvas import (
     text_width,
     ticks,
 )
-from orchestrator.reports.results import Results, StudyResult, TrialResult
-from orchestrator.reports.searches import expected_best, is_number
-from orchestrator.reports.wording import rounded_setting, shortened
 from orchestrator.spec.arms import value_name
 from orchestrator.spec.ranges import Range
+from orchestrator.verdicts.cells import SIGNS
+from orchestrator.verdicts.luck import scored_trials
+from orchestrator.verdicts.results import Results, StudyResult, TrialResult
+from orchestrator.verdicts.searches import expected_best, is_number
+from orchestrator.wording import rounded_setting, shortened
 
 MOST_ARMS = 40
 MOST_SETTINGS = 12

@@ -6,11 +6,11 @@ from typing import Any
 
 from orchestrator.reports.document import Block, PageTable
 from orchestrator.reports.groups import Group, count_verdicts, pooled, table_columns
-from orchestrator.reports.results import Results
 from orchestrator.reports.sections.certainty import scope, stops, within_luck
 from orchestrator.reports.sections.findings import cautions, progress
 from orchestrator.reports.summary import ShownMetric, verdict_word
-from orchestrator.reports.wording import counted, listed, quoted
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed, quoted
 
 MOST_ARMS = 6
 GROUPS_PER_TABLE = 4

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.reports.results import Results, StudyResult
-from orchestrator.reports.statistics import ALPHA, unseen_failure_rate
+from orchestrator.ledger.rounds import FIRST_LOOKS
 from orchestrator.reports.summary import ShownMetric, flagged, names
-from orchestrator.reports.wording import counted, number
-from orchestrator.search.rounds import FIRST_LOOKS
 from orchestrator.spec.durations import format_duration
+from orchestrator.verdicts.results import Results, StudyResult
+from orchestrator.verdicts.statistics import ALPHA, unseen_failure_rate
+from orchestrator.wording import counted, number
 
 WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable difference to this share
 NOISIER = 1.5  # arms whose detectable difference is this many times the median are set apart

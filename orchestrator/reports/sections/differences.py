@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.reports.document import Block, PageTable, Paragraph
-from orchestrator.reports.results import Results
 from orchestrator.reports.sections.certainty import seeds_would_help, too_close
-from orchestrator.reports.statistics import POWER
 from orchestrator.reports.summary import ShownMetric, main_metric, verdict_text
 from orchestrator.reports.tables import Tables
-from orchestrator.reports.wording import number, p_text, with_span
+from orchestrator.verdicts.results import Results
+from orchestrator.verdicts.statistics import POWER
+from orchestrator.wording import number, p_text, with_span
 
 MOST_INTERACTIONS = 12
 

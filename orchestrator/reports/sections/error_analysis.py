@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orchestrator.reports.cells import MetricColumn, labels_of
 from orchestrator.reports.document import Block, PageTable, Paragraph, section
 from orchestrator.reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
 from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_plots
-from orchestrator.reports.results import Results
 from orchestrator.reports.tables import Tables, class_name
-from orchestrator.reports.wording import counted, one_line, quoted, with_span
+from orchestrator.verdicts.cells import MetricColumn, labels_of
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, one_line, quoted, with_span
 from trainables.data.metrics import SCORERS
 
 EXAMPLES = 5

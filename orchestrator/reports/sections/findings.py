@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from orchestrator.reports.cells import OVERALL, SIGNS
-from orchestrator.reports.flags import FLAGS
-from orchestrator.reports.results import Results
 from orchestrator.reports.sections.certainty import scope, stops, undecided, within_luck
 from orchestrator.reports.summary import MOST_NAMED, ShownMetric, flagged, main_metric, names
-from orchestrator.reports.wording import counted, listed, number, quoted
+from orchestrator.verdicts.cells import OVERALL, SIGNS
+from orchestrator.verdicts.flags import FLAGS
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed, number, quoted
 
 CAUTIONS = {
     "collapsed": "had replicates that collapsed to one answer",

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.reports.cells import MetricColumn
 from orchestrator.reports.document import Block, Bullets, Code, PageTable
-from orchestrator.reports.results import Results
 from orchestrator.reports.tables import STATES, Tables
-from orchestrator.reports.wording import counted, listed, number
 from orchestrator.spec.durations import format_duration as duration
+from orchestrator.verdicts.cells import MetricColumn
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed, number
 from trainables.facts import COUNT_TITLES
 
 DATA_HEADERS = {"rows": "Scored rows", **COUNT_TITLES}

@@ -4,11 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.reports.cells import OVERALL
 from orchestrator.reports.document import Block, PageCell, PageTable
-from orchestrator.reports.flags import FLAGS
-from orchestrator.reports.folds import fold_of
-from orchestrator.reports.results import Results
 from orchestrator.reports.summary import (
     ShownMetric,
     columns_sentence,
@@ -17,7 +13,11 @@ from orchestrator.reports.summary import (
     reference_score,
     verdict_mark,
 )
-from orchestrator.reports.wording import listed, number, quoted
+from orchestrator.verdicts.cells import OVERALL
+from orchestrator.verdicts.flags import FLAGS
+from orchestrator.verdicts.folds import fold_of
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import listed, number, quoted
 from trainables.data.kinds import ERRORS
 
 METRICS_PER_TABLE = 4

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from orchestrator.reports.cells import val_objective
 from orchestrator.reports.document import Block, PageTable
-from orchestrator.reports.results import ArmResult, Results, StudyResult
-from orchestrator.reports.searches import edges
-from orchestrator.reports.wording import MISSING, number, number_format, rounded_setting
+from orchestrator.verdicts.cells import val_objective
+from orchestrator.verdicts.results import ArmResult, Results, StudyResult
+from orchestrator.verdicts.searches import edges
+from orchestrator.wording import MISSING, number, number_format, rounded_setting
 
 
 def winner_table(results: Results) -> list[Block]:

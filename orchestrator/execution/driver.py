@@ -1,0 +1,298 @@
+"""Decides what runs next, and writes what comes back to the ledger. Nothing here knows of Ray."""
+
+import functools
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from orchestrator.errors import SweepError, disk_full
+from orchestrator.execution.messages import Reply, Work
+from orchestrator.execution.retention import Retention
+from orchestrator.execution.shared_jobs import MAX_ATTEMPTS, SharedJobs
+from orchestrator.execution.shared_stages import SharedStages
+from orchestrator.execution.storage import Storage
+from orchestrator.ledger.database import Ledger
+from orchestrator.ledger.folder import append_log
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.provenance import git_commit
+from orchestrator.planning.resolution import Sweep
+from orchestrator.planning.used_files import UsedFiles
+from orchestrator.search import invalid_points, pruning
+from orchestrator.search.looks import with_looks
+from orchestrator.search.sampler import Sampler
+from orchestrator.search.search_state import SearchState, Slot
+from orchestrator.search.seeds import derive_seed, round_root, training_seed
+from orchestrator.search.study_state import study_states
+from orchestrator.search.trial_result import chosen_metrics, no_objective
+from orchestrator.search.widening import value_at
+from trainables.contract import State
+from trainables.digests import digest
+from trainables.keys import Config
+from trainables.updates import Update
+
+HOPELESS_FAILURES = 4  # alike, with no success, and at least one in each study
+HOPELESS_POINTS = 32  # in their place, where the searched settings may be to blame
+MAX_ERROR_LENGTH = 1_000
+
+
+@dataclass
+class _Attempt:
+    trial: TrialRecord
+    rungs: pruning.Rungs
+    files: dict[str, str] = field(default_factory=dict)  # that it has used
+    updates: list[Update] = field(default_factory=list)
+
+
+class Driver:
+    def __init__(
+        self,
+        sweep: Sweep,
+        ledger: Ledger,
+        storage: Storage,
+        changed: Callable[[TrialRecord], None],
+        has_gpus: bool = False,
+    ) -> None:
+        self.sweep, self.ledger, self.changed = sweep, ledger, changed
+        self.spec = sweep.loaded.spec
+        self.studies = study_states(ledger.layout(), ledger.trials())
+        self.retention = Retention(sweep.folder, storage)
+        self.retention.tidy(self.studies.values())
+        self.samplers: dict[tuple[str, int], Sampler] = {}  # by study and round
+        self.active: dict[int, _Attempt] = {}
+        self.faults: Counter[int] = Counter()
+        self.failures: list[TrialRecord] = []
+        self.notes: dict[str, str] = {}
+        self.inputs, code = UsedFiles(sweep, ledger), sweep.loaded.trainable.code
+        self.code = {"code": digest(code)[:12]} if code else {}
+        if commit := git_commit(sweep.loaded.folder):
+            self.code["git commit"] = commit
+        unfinished = [
+            id_ for id_, each in self.studies.items() if not each.is_done() or each.settling
+        ]
+        configs = [probe for id_ in unfinished for probe in sweep.probes[id_]]
+        self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs, has_gpus))
+        self.stages = SharedStages(sweep)
+
+    def next_work(self) -> Work | None:
+        """None if nothing can start before something that is running has finished."""
+        self.inputs.check()
+        if not self.jobs.is_done:
+            index = self.jobs.take()
+            if index is None:
+                return None
+            return Work(index, "prepare", self.jobs.all[index])
+        while (trial := self._next_trial()) is not None:
+            self.active[trial.id] = _Attempt(trial, pruning.Rungs(self.spec.objective.metric))
+            if trial.phase == "search" and not trial.params:
+                self._end_without_point(trial)
+                continue
+            try:
+                config = self.sweep.config(trial.study, trial.params)
+            except ValueError as error:
+                self._finish(self.active[trial.id], "failed", str(error))
+                continue
+            self.stages.start(trial)
+            self.changed(trial)
+            return Work(trial.id, trial.phase, config, trial.seed, self.jobs.notes)
+        return None
+
+    def on_reply(self, work: Work, reply: Reply) -> bool:
+        """Whether the work should go on."""
+        invalid = reply.notes.pop(invalid_points.NOTE, None)
+        self.notes |= reply.notes
+        if reply.disk_full:
+            raise disk_full(reply.error or reply.lost)
+        if work.phase == "prepare":
+            return self.jobs.on_reply(work.id, reply)
+        attempt = self.active[work.id]
+        trial = attempt.trial
+        trial.seconds += reply.seconds
+        trial.notes |= reply.notes
+        trial.environment = reply.environment | self.code
+        append_log(self.sweep.folder, trial.id, reply.log)
+        if invalid is not None:
+            self._reject(attempt, invalid)
+            return False
+        attempt.files |= reply.files
+        if reply.done and not reply.error:
+            named = self.sweep.loaded.trainable.possible_inputs(dict(work.config))
+            attempt.files = dict.fromkeys(map(str, named), "read") | attempt.files
+        if reply.checkpointed or reply.crowded:
+            self.faults[trial.id] = 0
+        for count, update in enumerate(reply.updates, 1):
+            self.stages.note(trial, update)
+            if outcome := self._outcome(attempt, update):
+                self._finish(attempt, *outcome, Reply(reply.updates[:count]))
+                return False
+        if reply.done:
+            self._finish(attempt, "failed" if reply.error else "complete", reply.error, reply)
+            return False
+        if reply.updates:
+            self.ledger.save(trial, reply.updates)
+            self.changed(trial)
+        if reply.lost:
+            self.on_lost(work, reply.lost)
+        return not reply.lost
+
+    def on_lost(self, work: Work, reason: str) -> None:
+        """Its process, worker or node died."""
+        if work.phase == "prepare":
+            self.jobs.lose(work.id, reason)
+            return
+        append_log(self.sweep.folder, work.id, f"{reason}\n".encode())
+        self.faults[work.id] += 1
+        if self.faults[work.id] >= MAX_ATTEMPTS:
+            self._finish(self.active[work.id], "failed", f"lost {MAX_ATTEMPTS} times: {reason}")
+        else:
+            del self.active[work.id]
+            self.stages.end(work.id)
+
+    def _next_trial(self) -> TrialRecord | None:
+        """Interrupted trials go first. Otherwise searches advance evenly, so that a sweep that is
+        stopped early has equal budgets, and as far as possible with one trial each at a time, so
+        that a proposal knows all earlier results."""
+        turns = []
+        for study in self.studies.values():
+            for search in study.searches():
+                if missing := search.missing(self.active):
+                    started = [slot.trial for slot in search.slots if slot.trial]
+                    busy = sum(trial.id in self.active for trial in started)
+                    slot = next((slot for slot in missing if slot.trial), missing[0])
+                    turns.append(
+                        ((not slot.trial, busy, len(started), search.round), study, search, slot)
+                    )
+        for _, study, search, slot in sorted(turns, key=lambda turn: turn[0]):
+            if study.study.id in self.stages.held:
+                continue
+            trial = slot.trial or self._new_trial(study.study.id, search, slot)
+            if trial.phase == "search" and not trial.params:
+                propose = functools.partial(self._propose, trial, search, slot)
+                invalid_points.draw_valid(trial, propose, self.sweep.spaces[trial.study].config)
+            if self.stages.must_wait(trial):  # for a stage that another is training
+                continue
+            if not slot.trial:
+                self.ledger.add(trial)
+                study.trials.append(trial)
+            elif trial.rejected:
+                self.ledger.save(trial)
+            return trial
+        return None
+
+    def _new_trial(self, study_id: str, search: SearchState, slot: Slot) -> TrialRecord:
+        root = round_root(self.spec.seed, search.round if slot.phase == "search" else 0)
+        if slot.phase == "replicate":
+            self.samplers.pop((study_id, search.round), None)
+        return TrialRecord(
+            study_id,
+            slot.phase,
+            slot.number,
+            training_seed(root, slot.phase, slot.number),
+            slot.winner.params if slot.winner and slot.phase == "replicate" else {},
+            winner=slot.winner.id if slot.winner else 0,
+            started=time.time(),
+            round=search.round,
+        )
+
+    def _propose(self, trial: TrialRecord, search: SearchState, slot: Slot) -> Config | None:
+        """A search trial's next point, if one is left."""
+        root, rejections = round_root(self.spec.seed, search.round), len(trial.rejected)
+        if slot.winner and slot.part:
+            place = random.Random(derive_seed(root, "widen", slot.number) + rejections).random()
+            params = slot.winner.params | {slot.part.key: value_at(slot.part.stretch, place)}
+            return params if rejections < invalid_points.MAX_IN_A_STRETCH else None
+        if (key := (trial.study, search.round)) not in self.samplers:
+            spec = self.spec.model_copy(update={"seed": root})
+            self.samplers[key] = Sampler(spec, self.sweep.spaces[trial.study].ranges)
+        peers = search.trials("search") + [trial] * (not slot.trial)
+        return self.samplers[key].propose(slot.number, peers, rejections)
+
+    def _end_without_point(self, trial: TrialRecord) -> None:
+        self._finish(self.active[trial.id], *invalid_points.ending(trial))
+        if trial.state == "failed" and (study := self.studies[trial.study]).leader is None:
+            raise SweepError(f'in "{study.name}", {trial.error}\nNarrow its search space.')
+
+    def _reject(self, attempt: _Attempt, reason: str) -> None:
+        """The trial itself declared its point invalid. A search trial goes back in line."""
+        trial = attempt.trial
+        if trial.phase != "search":
+            self._finish(attempt, "failed", f"its settings are invalid: {reason}")
+            return
+        append_log(self.sweep.folder, trial.id, f"{trial.params} is invalid: {reason}\n".encode())
+        self.retention.release(trial, self.studies[trial.study])
+        invalid_points.reject(trial, reason)
+        self.ledger.save(trial)
+        del self.active[trial.id]
+        self.stages.end(trial.id)
+
+    def _outcome(self, attempt: _Attempt, update: Update) -> tuple[State, str] | None:
+        """The state and the reason with which this update ends the trial, if it does."""
+        trial, objective = attempt.trial, self.spec.objective
+        attempt.updates.append(update)
+        trial.steps = len(attempt.updates)
+        rung = attempt.rungs.add(update)
+        if reason := pruning.divergence(update, objective.metric):
+            return "diverged", reason
+        # Pruning favours settings that start fast, a bias that no number of rounds would remove.
+        if (
+            trial.phase != "search"
+            or trial.winner
+            or self.spec.settle
+            or self.spec.pruner == "none"
+        ):
+            return None
+        if rung is None or rung in trial.rungs:  # passed already, before an interruption
+            return None
+        trial.rungs[rung] = update[f"val/{objective.metric}"]
+        rivals = self.studies[trial.study].search
+        return ("pruned", "") if pruning.is_outranked(trial, rung, rivals, objective.mode) else None
+
+    def _finish(
+        self, attempt: _Attempt, state: State, error: str, reply: Reply | None = None
+    ) -> None:
+        trial, reply = attempt.trial, reply or Reply()
+        study, key = self.studies[trial.study], f"val/{self.spec.objective.metric}"
+        chosen = chosen_metrics(attempt.updates, self.spec.objective, pruned=state == "pruned")
+        if state == "complete" and chosen is None:
+            state, error = "failed", no_objective(attempt.updates, self.spec.objective)
+        if chosen and state in ("complete", "pruned"):
+            trial.objective, trial.metrics = chosen[key], chosen
+            self.inputs.add(attempt.files, trial.started)
+        trial.state, trial.error, trial.ended = state, error[:MAX_ERROR_LENGTH], time.time()
+        trial.steps = len(attempt.updates)
+        if state == "complete" and reply.has_weights:
+            self.retention.collect_weights(trial, study)
+        self.ledger.save(trial, reply.updates, reply.predictions if state == "complete" else None)
+        del self.active[trial.id]
+        self.stages.end(trial.id)
+        self.retention.release(trial, study)
+        self.changed(trial)
+        if study.settling and study.is_done():
+            self._look()
+        if state == "failed":
+            self.failures.append(trial)
+            self._stop_if_hopeless()
+
+    def _look(self) -> None:
+        layout = with_looks(self.ledger.layout(), self.ledger)
+        self.ledger.set_facts(layout=layout.model_dump())
+        for id_, study in self.studies.items():
+            study.seeds = layout.seeds_of(id_)
+
+    def _stop_if_hopeless(self) -> None:
+        first, studies = self.failures[0], self.studies.values()
+        enough = HOPELESS_FAILURES
+        if invalid_points.may_be_the_point(first):
+            enough = max(enough, min(HOPELESS_POINTS, sum(each.study.budget for each in studies)))
+        if (
+            len(self.failures) >= enough
+            and len({trial.error.partition("\n")[0] for trial in self.failures}) == 1
+            and {trial.study for trial in self.failures} == self.studies.keys()
+            and all(t.state in ("failed", "running") for each in studies for t in each.trials)
+        ):
+            raise SweepError(
+                f"the first {len(self.failures)} trials all failed with\n  {first.error}\n"
+                f"For the traceback: orchestrate log {self.sweep.folder} {first.id}\n"
+                "When the cause is mended, run again with --retry-failed."
+            )

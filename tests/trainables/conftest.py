@@ -1,0 +1,1 @@
+from tests.projects import project, sweep  # noqa: F401
