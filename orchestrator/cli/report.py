@@ -37,15 +37,15 @@ def report(
 
 def restyled(results: "Results", file: Path | None, overrides: Sequence[str]) -> "Results":
     """With the table as the command line shapes it."""
+    from orchestrator.reports.groups import split_groups
     from orchestrator.reports.paper import style_mistakes
-    from orchestrator.reports.tables import build_tables
     from orchestrator.spec.load import load_table_style
     from trainables.errors import InputError
 
     if not (file or overrides):
         return results
     results = dataclasses.replace(results, table=load_table_style(results.table, file, overrides))
-    for mistake in style_mistakes(results, build_tables(results)):
+    for mistake in style_mistakes(results, split_groups(results)):
         raise InputError(mistake)
     return results
 
@@ -55,4 +55,4 @@ def print_table(results: "Results", tables: "Tables") -> None:
 
     from orchestrator.reports.terminal import terminal_table
 
-    Console(highlight=False).print(terminal_table(results, tables))
+    Console(highlight=False).print(terminal_table(results))

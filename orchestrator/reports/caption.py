@@ -32,12 +32,12 @@ def caption(
     rows = [row for column in columns for row in column.rows if row.n_seeds]
     if not rows:
         return "No arm has a result."
-    flags = {flag for row in rows for flag in row.flags.split()}
+    flags = {flag for row in rows for flag in row.flags}
     caveats = [text for flag, text in CAVEATS.items() if flag in flags]
     optimistic = [
         c.header(results.table.names)
         for c in columns
-        if any("no-heldout" in r.flags.split() for r in c.rows)
+        if any("no-heldout" in r.flags for r in c.rows)
     ]
     split = "Validation" if len(optimistic) == len(columns) else "Held-out"
     split = "Scores in" if results.sources else split  # a file does not say which rows they are of

@@ -1,21 +1,40 @@
 """The groups of a sweep as the page shows them. A sweep without `across` is one group."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 from orchestrator.reports.summary import ShownMetric, main_metric, shown_metrics
-from orchestrator.reports.tables import Tables
 from orchestrator.spec.arms import arm_label, value_name
+from orchestrator.verdicts.ablation import Conclusions, Score, conclude
+from orchestrator.verdicts.effects import Effect
+from orchestrator.verdicts.predictions import Recall, recalls
 from orchestrator.verdicts.results import Results
 
 
 @dataclass(frozen=True)
 class Group:
-    results: Results
-    tables: Tables
+    conclusions: Conclusions
     metrics: Sequence[ShownMetric]
+
+    @property
+    def results(self) -> Results:
+        return self.conclusions.results
+
+    @property
+    def scores(self) -> list[Score]:
+        """Every score, arm by arm."""
+        by_arm = zip(*self.conclusions.scores.values(), strict=True)
+        return [score for scores in by_arm for score in scores]
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The effects on the main metric."""
+        return [effect for effect in self.conclusions.effects if effect.metric == self.main.name]
+
+    @cached_property
+    def recalls(self) -> list[Recall]:
+        return [recall for column in self.conclusions.columns for recall in recalls(column)]
 
     @property
     def name(self) -> str:
@@ -26,9 +45,12 @@ class Group:
         return main_metric(self.results, self.metrics)
 
 
-def split_groups(results: Results, tables: Tables) -> list[Group]:
-    own = [(each, tables.of_group(each.group)) for each in results.groups()]
-    return [Group(each, frames, shown_metrics(frames)) for each, frames in own]
+def split_groups(results: Results) -> list[Group]:
+    return [Group(found, shown_metrics(found)) for found in map(conclude, results.groups())]
+
+
+def all_scores(groups: Sequence[Group]) -> list[Score]:
+    return [score for group in groups for score in group.scores]
 
 
 def arm_names(results: Results) -> list[str]:
@@ -44,18 +66,15 @@ def table_columns(results: Results, groups: Sequence[Group]) -> Sequence[ShownMe
 
 def as_column(group: Group, metric: ShownMetric, arms: Sequence[str]) -> ShownMetric:
     """Under the group's name, with a row for every arm: runs made elsewhere may leave gaps."""
-    blank: dict[str, Any] = dict.fromkeys(metric.rows[0]._fields, math.nan)
-    blank |= {"n_seeds": 0, "verdict": "unclear", "best": False, "group": group.name}
-    blank |= dict.fromkeys(blank.keys() & {"flags", "noise", "stopped"}, "")
     found = {row.arm: row for row in metric.rows}
-    rows = [found.get(arm) or metric.rows[0]._replace(**blank | {"arm": arm}) for arm in arms]
-    rows = [row._replace(metric=group.name) for row in rows]
+    rows = [found.get(arm) or Score(arm, metric.name, group.name) for arm in arms]
+    rows = [replace(row, metric=group.name) for row in rows]
     values = tuple(map(value_name, group.results.across.get(group.name, {}).values()))
     return replace(metric, name=group.name, measure=metric.name, values=values, rows=rows)
 
 
-def labelled(row: Any) -> Any:
-    return row._replace(arm=arm_label(row.group, row.arm))
+def labelled(row: Score) -> Score:
+    return replace(row, arm=arm_label(row.group, row.arm))
 
 
 def pooled(results: Results, groups: Sequence[Group]) -> ShownMetric:
@@ -65,5 +84,5 @@ def pooled(results: Results, groups: Sequence[Group]) -> ShownMetric:
     return replace(groups[0].main, name="each group's score" if names[1:] else names[0], rows=rows)
 
 
-def count_verdicts(rows: Sequence[Any], verdict: str) -> int:
+def count_verdicts(rows: Sequence[Score], verdict: str) -> int:
     return sum(row.verdict == verdict for row in rows)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.reports.tables import class_name
 from orchestrator.verdicts.cells import (
     SIGNS,
     MetricColumn,
@@ -17,6 +16,7 @@ from orchestrator.verdicts.cells import (
     ranked_on_val,
     stacked,
 )
+from orchestrator.verdicts.predictions import class_name
 from orchestrator.verdicts.results import EvaluationSet, Results
 from trainables.data.metrics import SCORERS, standardised
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.reports.document import Block, Bullets, Figure, Heading, Notice, section
-from orchestrator.reports.groups import Group, table_columns
+from orchestrator.reports.groups import Group, all_scores, table_columns
 from orchestrator.reports.plots.replicates import curve_plots, difference_plots
 from orchestrator.reports.plots.scores import across_plots, cost_plots, interaction_plots
 from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
@@ -20,21 +20,20 @@ from orchestrator.reports.sections.provenance import (
 )
 from orchestrator.reports.sections.scores import main_tables
 from orchestrator.reports.sections.winners import winner_table
-from orchestrator.reports.summary import notices, warning_sentences
-from orchestrator.reports.tables import Tables
-from orchestrator.verdicts.cells import MetricColumn
+from orchestrator.reports.summary import notices
+from orchestrator.reports.warnings import warning_sentences
 from orchestrator.verdicts.results import Results
 
 MOST_DETAILED_GROUPS = 12  # the others get their findings and tables, but no plots or examples
 
 
-def front_page(results: Results, tables: Tables, groups: Sequence[Group]) -> list[Block]:
+def front_page(results: Results, groups: Sequence[Group]) -> list[Block]:
     columns = table_columns(results, groups)
-    warnings = warning_sentences(tables.warnings, results)
+    warnings = warning_sentences(all_scores(groups), results)
     if groups[0].name:
         sentences, differences = group_findings(results, groups), group_differences(columns)
     else:
-        sentences = findings(results, columns, tables.effects)
+        sentences = findings(groups[0])
         differences = difference_tables(results, [groups[0].main])
     drawn = difference_plots(results, columns[:MOST_DETAILED_GROUPS] if groups[0].name else columns)
     return [
@@ -49,22 +48,16 @@ def front_page(results: Results, tables: Tables, groups: Sequence[Group]) -> lis
     ]
 
 
-def details(
-    results: Results,
-    tables: Tables,
-    groups: Sequence[Group],
-    columns: Sequence[Sequence[MetricColumn]],
-) -> list[Block]:
-    """`columns` has those of each group."""
+def details(results: Results, groups: Sequence[Group]) -> list[Block]:
     blocks: list[Block] = []
-    for index, (group, own) in enumerate(zip(groups, columns, strict=True)):
+    for index, group in enumerate(groups):
         found = scores_in_detail(group)
-        found += evidence(group, own) if index < MOST_DETAILED_GROUPS else []
-        found += section("Data", data_table(own))
+        found += evidence(group) if index < MOST_DETAILED_GROUPS else []
+        found += section("Data", data_table(group.conclusions.columns))
         blocks += section(group.name, nested(found, index)) if group.name else found
     return [
         *blocks,
-        *section("Cost", cost_blocks(results, tables)),
+        *section("Cost", cost_blocks(results)),
         *section("To reproduce", reproduction(results)),
     ]
 
@@ -75,7 +68,7 @@ def scores_in_detail(group: Group) -> list[Block]:
     if not group.name:
         others = [metric for metric in metrics if metric is not group.main]
         return section("Differences in the other metrics", difference_tables(results, others))
-    sentences = findings(results, metrics, group.tables.effects)
+    sentences = findings(group)
     return [
         Bullets([("", text) for text in sentences]),
         *main_tables(results, metrics),
@@ -83,13 +76,13 @@ def scores_in_detail(group: Group) -> list[Block]:
     ]
 
 
-def evidence(group: Group, columns: Sequence[MetricColumn]) -> list[Block]:
-    results, tables = group.results, group.tables
-    effects = effect_tables(results, group.metrics, tables)
+def evidence(group: Group) -> list[Block]:
+    results = group.results
+    effects = effect_tables(group)
     effects += interaction_plots(results, group.main) if effects else []
     search = [
         *setting_plots(results),
-        *importance_plots(results, tables.winners),
+        *importance_plots(results),
         *budget_plots(results),
     ]
     return [
@@ -97,7 +90,7 @@ def evidence(group: Group, columns: Sequence[MetricColumn]) -> list[Block]:
         *section("Score against cost", cost_plots(results, group.main)),
         *section("Search", search),
         *section("Learning curves", curve_plots(results)),
-        *error_analysis(results, columns, tables),
+        *error_analysis(group),
     ]
 
 

@@ -4,15 +4,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from orchestrator.reports.caption import CAVEATS, caption
 from orchestrator.reports.document import PageCell, PageTable
-from orchestrator.reports.groups import Group, arm_names, as_column, count_verdicts, table_columns
+from orchestrator.reports.groups import (
+    Group,
+    all_scores,
+    arm_names,
+    as_column,
+    count_verdicts,
+    table_columns,
+)
 from orchestrator.reports.summary import ShownMetric, is_fraction, reference_score, verdict_mark
-from orchestrator.reports.tables import Tables
 from orchestrator.spec.arms import value_name, value_names
 from orchestrator.spec.table_style import AVERAGE, WINS, TableStyle
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.cells import OVERALL, has_word, known_range
 from orchestrator.verdicts.results import ArmResult, Results
 from orchestrator.wording import number, number_format, with_span
@@ -25,10 +31,12 @@ OFF = ("null", "false", "none", "off", "no", "0", "0.0", "[]")
 Column = tuple[str, Sequence[str | PageCell]]  # its header, and an entry for each arm
 
 
-def style_mistakes(results: Results, tables: Tables) -> list[str]:
+def style_mistakes(results: Results, groups: Sequence[Group]) -> list[str]:
     arms = results.arms
     searched = [key for arm in arms for study in arm.studies for key in study.space]
     ablated = [key for arm in arms for key in arm.ablated]
+    scores = all_scores(groups)
+    metrics = list(dict.fromkeys(score.metric for score in scores))
     found = results.table.mistakes(
         rows=[*arm_names(results), *results.references],
         settings=[*ablated, *searched, *(key for arm in arms for key in arm.settings)],
@@ -36,7 +44,7 @@ def style_mistakes(results: Results, tables: Tables) -> list[str]:
         groups={
             arm.group: value_names(results.across.get(arm.group, {})) for arm in arms if arm.group
         },
-        metrics=list(tables.metrics["metric"]) if tables.ablation["n_seeds"].any() else None,
+        metrics=metrics if any(score.n_seeds for score in scores) else None,
     )
     return [message for _, message in found]
 
@@ -102,14 +110,14 @@ def headers(columns: Sequence[ShownMetric], style: TableStyle) -> list[str]:
     return titles
 
 
-def entry(column: ShownMetric, row: Any, style: TableStyle) -> PageCell:
+def entry(column: ShownMetric, row: Score, style: TableStyle) -> PageCell:
     mean, low, high, sd = (column.times * each for each in (row.mean, row.low, row.high, row.sd))
     text = number(mean, column.form)
     if style.spread == "interval":
         text = with_span(mean, low, high, column.form)
     elif style.spread == "sd" and math.isfinite(sd):
         text += f" ± {number(sd, column.form)}"
-    caveat = " †" * bool(row.n_seeds and CAVEATS.keys() & row.flags.split())
+    caveat = " †" * bool(row.n_seeds and CAVEATS.keys() & row.flags)
     return PageCell(text + verdict_mark(row) + caveat, bold=row.best)
 
 
@@ -167,7 +175,7 @@ def summary_columns(results: Results, columns: Sequence[ShownMetric]) -> dict[st
     return {key: column for key, column in found.items() if not chosen or key in chosen}
 
 
-def wins_and_losses(rows: Sequence[Any]) -> str:
+def wins_and_losses(rows: Sequence[Score]) -> str:
     tested = any(math.isfinite(row.p_holm) for row in rows)
     return f"{count_verdicts(rows, 'better')}/{count_verdicts(rows, 'worse')}" * tested
 
@@ -175,7 +183,7 @@ def wins_and_losses(rows: Sequence[Any]) -> str:
 def are_comparable(columns: Sequence[ShownMetric]) -> bool:
     """Whether all are one measure with one bounded scale. The losses of two data sets are not,
     nor are an accuracy and a correlation."""
-    if any("other-rows" in row.flags.split() for column in columns for row in column.rows):
+    if any("other-rows" in row.flags for column in columns for row in column.rows):
         return False
     if all(is_fraction(column.scorer) for column in columns):
         kinds = {column.scorer if column.scorer != OVERALL else column.tasks for column in columns}

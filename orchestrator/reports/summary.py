@@ -1,23 +1,20 @@
 """What the page, the plots and the terminal all need to know of a metric."""
 
 import math
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from orchestrator.reports.tables import Tables
-from orchestrator.spec.arms import arm_label
-from orchestrator.verdicts.cells import OVERALL
-from orchestrator.verdicts.flags import FLAGS
+from orchestrator.verdicts.ablation import Conclusions, Score
+from orchestrator.verdicts.cells import OVERALL, MetricColumn
+from orchestrator.verdicts.predictions import trivial_score
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, number_format, quoted, with_span
 from trainables.data.kinds import ERRORS
 from trainables.data.metrics import SCORERS
+from trainables.facts import COUNT_TITLES
 
 MOST_NAMED = 4
 
@@ -29,7 +26,7 @@ class ShownMetric:
     scorer: str
     trivial: float
     form: str  # the format of its numbers
-    rows: Sequence[Any]  # its rows of the ablation table, as named tuples
+    rows: Sequence[Score]  # one for each arm
     tasks: tuple[tuple[str, str], ...] = ()  # those behind `overall`, with their scorers
     measure: str = ""  # the metric, in a column that is named for a group
     values: tuple[str, ...] = ()  # that group's values of `across`
@@ -66,10 +63,10 @@ class ShownMetric:
     def out_of_reach(self, difference: float) -> bool:
         return is_fraction(self.scorer) and difference > 1
 
-    def score(self, row: Any) -> str:
+    def score(self, row: Score) -> str:
         return with_span(row.mean, row.low, row.high, self.form)
 
-    def delta(self, row: Any) -> str:
+    def delta(self, row: Score) -> str:
         return with_span(row.delta, row.delta_low, row.delta_high, "+" + self.form)
 
 
@@ -77,43 +74,65 @@ def is_fraction(scorer: str) -> bool:
     return scorer not in ("", "mean", *ERRORS)
 
 
-def shown_metrics(tables: Tables) -> list[ShownMetric]:
+def describe(column: MetricColumn, baseline: str) -> dict[str, Any]:
+    """Say how and on what a metric is scored. Where arms differ, the baseline's rows count."""
+    about: dict[str, Any] = {"metric": column.metric, "split": column.split, "mode": column.mode}
+    cells = [column.cells[baseline], *column.cells.values()]
+    cell = next((cell for cell in cells if cell.tasks and not cell.mismatch), None)
+    if cell is None:
+        return about | {"scorer": "", "trivial": math.nan}
+    about["trivial"] = trivial_score(cell, column.metric)
+    if column.metric not in cell.tasks:
+        return about | {"scorer": OVERALL}
+    stored = cell.tasks[column.metric][0]
+    facts = {k: v for k, v in stored.facts.items() if k in COUNT_TITLES and v is not None}
+    return about | facts | {"scorer": stored.examples.scorer, "rows": len(stored.values)}
+
+
+def shown_metrics(conclusions: Conclusions) -> list[ShownMetric]:
     """With a single task, `overall` only repeats it and is left out."""
     metrics: list[ShownMetric] = []
-    for about in tables.metrics.itertuples():
-        rows = tables.ablation[tables.ablation["metric"] == about.metric]
-        margins = [*(rows["high"] - rows["low"]) / 2, *(rows["delta_high"] - rows["delta"])]
+    for column in conclusions.columns:
+        about = describe(column, conclusions.results.baseline)
+        rows, scorer = conclusions.scores[column.metric], about["scorer"]
+        margins = [(row.high - row.low) / 2 for row in rows]
+        margins += [row.delta_high - row.delta for row in rows]
         # Fractions get the same digits however near 0 they are.
-        form = number_format([1.0] if is_fraction(about.scorer) else list(rows["mean"]), margins)
-        facts = (about.metric, about.mode, about.scorer, about.trivial)
-        tasks = tuple((m.name, m.scorer) for m in metrics) if about.scorer == OVERALL else ()
-        metrics.append(ShownMetric(*facts, form, [*rows.itertuples()], tasks))
+        form = number_format([1.0] if is_fraction(scorer) else [r.mean for r in rows], margins)
+        tasks = tuple((m.name, m.scorer) for m in metrics) if scorer == OVERALL else ()
+        metrics.append(
+            ShownMetric(column.metric, column.mode, scorer, about["trivial"], form, rows, tasks)
+        )
     return metrics[:1] if len(metrics) == 2 and metrics[1].scorer == OVERALL else metrics
 
 
-def flagged(rows: Sequence[Any], flag: str) -> list[Any]:
-    return [row for row in rows if flag in row.flags.split()]
+def settings_text(settings: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def names(rows: Sequence[Any]) -> str:
+def flagged(rows: Sequence[Score], flag: str) -> list[Score]:
+    return [row for row in rows if flag in row.flags]
+
+
+def names(rows: Sequence[Score]) -> str:
     return f"{len(rows)} arms" if len(rows) > MOST_NAMED else listed(quoted(r.arm) for r in rows)
 
 
-def verdict_word(row: Any) -> str:
+def verdict_word(row: Score) -> str:
     if row.verdict == "unclear" and math.isnan(row.p_holm):
         return "not compared" if math.isnan(row.delta) else "not tested"
     return row.verdict
 
 
-def verdict_text(row: Any) -> str:
+def verdict_text(row: Score) -> str:
     """With the rounds behind it, and why they ended if it is not settled."""
     if not row.stopped or math.isnan(row.p_holm):
         return verdict_word(row)
     reason = "" if row.stopped == "settled" else f", stopped by {row.stopped}"
-    return f"{row.verdict} ({counted(row.rounds, 'round')}{reason})"
+    return f"{row.verdict} ({counted(row.rounds or 0, 'round')}{reason})"
 
 
-def verdict_mark(row: Any) -> str:
+def verdict_mark(row: Score) -> str:
     if row.verdict in ("better", "worse"):
         return " ▲" if row.delta > 0 else " ▼"
     return " ≈" * (row.verdict == "equivalent")
@@ -132,7 +151,7 @@ def columns_sentence(results: Results, columns: Sequence[ShownMetric]) -> str:
 def common_flags(metrics: Sequence[ShownMetric]) -> set[str]:
     """Those that every arm has in the same columns. The warnings name them, and no row does."""
     by_arm = zip(*(metric.rows for metric in metrics), strict=True)
-    found = [{(flag, row.metric) for row in rows for flag in row.flags.split()} for rows in by_arm]
+    found = [{(flag, row.metric) for row in rows for flag in row.flags} for rows in by_arm]
     common = set.intersection(*found)
     return {flag for flag, _ in common} - {flag for flag, _ in set.union(*found) - common}
 
@@ -174,30 +193,3 @@ def noise_sentence(metrics: Sequence[ShownMetric]) -> str:
             "set: that needs per-example predictions."
         )
     return f"{both}." if full else ""
-
-
-def arms_named(found: Sequence[tuple[str, str]], results: Results) -> str:
-    """From groups and names. All the arms of the sweep, or of a group, are named at once."""
-    if len(found) == len(results.arms) > 1:
-        return "Every arm"
-    sizes, counts = Counter(arm.group for arm in results.arms), Counter(g for g, _ in found)
-    whole = {group for group, count in counts.items() if count == sizes[group] > 1}
-    names = (f"all of {quoted(g)}" if g in whole else quoted(arm_label(g, arm)) for g, arm in found)
-    return re.sub("^all", "All", listed(dict.fromkeys(names)))
-
-
-def warning_sentences(warnings: pd.DataFrame, results: Results, most: int = 6) -> dict[str, str]:
-    """One sentence per flag from `Tables.warnings`, with arms that share their facts together."""
-    sentences = {}
-    for name, flag in FLAGS.items():
-        by_facts: dict[str, list[tuple[str, str]]] = {}
-        raised = warnings[warnings["flag"] == name]
-        for arm, facts in raised.groupby(["group", "arm"], sort=False)["detail"]:
-            by_facts.setdefault(listed(dict.fromkeys(facts)), []).append(arm)
-        cases = [f"{arms_named(arms, results)}: {facts}." for facts, arms in by_facts.items()]
-        if len(cases) > most:
-            others = sum(len(names) for names in list(by_facts.values())[most - 1 :])
-            cases = [*cases[: most - 1], f"Also {counted(others, 'other arm')}."]
-        if cases:
-            sentences[name] = " ".join([f"{flag.meaning}.", *cases])
-    return sentences

@@ -2,37 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.verdicts.ablation import ablation_rows, compare_arms
-from orchestrator.verdicts.cells import (
-    OVERALL,
-    Cell,
-    MetricColumn,
-    labels_of,
-    on_fixed_rows,
-    read_columns,
-    share_of,
-    stacked,
-)
-from orchestrator.verdicts.effects import effect_rows
-from orchestrator.verdicts.flags import Case, raised_flags
-from orchestrator.verdicts.results import (
-    ArmResult,
-    EvaluationSet,
-    Predictions,
-    Results,
-    StudyResult,
-)
+from orchestrator.reports.groups import Group, split_groups
+from orchestrator.reports.summary import describe, settings_text
+from orchestrator.reports.warnings import flag_details
+from orchestrator.verdicts.results import ArmResult, Results, StudyResult
 from orchestrator.verdicts.searches import edges, importances
-from orchestrator.verdicts.statistics import estimate, measure
 from trainables.contract import State
-from trainables.data.metrics import SCORERS, score
 from trainables.facts import COUNT_TITLES
 
 TableRow = dict[str, Any]
@@ -63,58 +45,50 @@ class Tables:
     recall: pd.DataFrame  # one row per arm, task and class
     cost: pd.DataFrame  # one row per arm and phase
 
-    def of_group(self, group: str) -> "Tables":
-        frames = (getattr(self, field.name) for field in fields(self))
-        return Tables(*(frame[frame["group"] == group] for frame in frames)) if group else self
 
+def build_tables(results: Results, groups: Sequence[Group] = ()) -> Tables:
+    """Pass the sweep's groups if they are at hand, to save working them out again."""
+    groups = groups or split_groups(results)
 
-def build_tables(results: Results) -> Tables:
-    return join_groups(results, [tabulate(each, read_columns(each)) for each in results.groups()])
+    def joined(name: str, rows: Callable[[Group], Iterable[TableRow]]) -> pd.DataFrame:
+        found = [row | {"group": group.name} for group in groups for row in rows(group)]
+        return pd.DataFrame(found, columns=[*COLUMNS[name].split(), "group"])
 
-
-def join_groups(results: Results, by_group: Sequence[Tables]) -> Tables:
-    """Trials and their cost are read from the whole sweep, since groups may share a study."""
-    names, joined = [each.group for each in results.groups()], {}
-    for name in COLUMNS.keys() - {"trials", "cost"}:
-        frames = [getattr(t, name).assign(group=g) for t, g in zip(by_group, names, strict=True)]
-        joined[name] = pd.concat([f for f in frames if len(f)] or frames, ignore_index=True)
-    if len(by_group) == 1:
-        return replace(by_group[0], **joined)
-    return Tables(trials=trials_frame(results), cost=frame("cost", cost_rows(results)), **joined)
-
-
-def tabulate(results: Results, columns: Sequence[MetricColumn]) -> Tables:
-    """Of one group."""
-    ablation, warnings = [], []
-    for column, compared in zip(columns, compare_arms(results, columns), strict=True):
-        cases = {
-            arm: Case(results, column, c, compared.get(arm)) for arm, c in column.cells.items()
-        }
-        flags = {arm: raised_flags(case) for arm, case in cases.items()}
-        ablation += ablation_rows(results, column, compared, flags)
-        warnings += [
-            {"arm": arm, "metric": column.metric, "flag": flag, "detail": detail}
-            for arm, raised in flags.items()
-            for flag, details in raised.items()
-            for detail in details
-        ]
-    places = {arm.name: place for place, arm in enumerate(results.arms)}
+    # Trials and their cost are read from the whole sweep, since groups may share a study.
     return Tables(
         trials=trials_frame(results),
-        ablation=frame("ablation", sorted(ablation, key=lambda row: places[row["arm"]])).astype(
+        ablation=joined("ablation", ablation_rows).astype(
             {"rounds": "Int64", "rows_needed": "Int64"}
         ),
-        metrics=frame("metrics", (metric_row(column, results.baseline) for column in columns)),
-        warnings=frame("warnings", sorted(warnings, key=lambda row: places[row["arm"]])),
-        winners=frame("winners", winner_rows(results)),
-        effects=frame("effects", (row for c in columns for row in effect_rows(results, c))),
-        recall=frame("recall", (row for column in columns for row in recall_rows(column))),
-        cost=frame("cost", cost_rows(results)),
+        metrics=joined("metrics", metric_rows),
+        warnings=joined("warnings", warning_rows),
+        winners=joined("winners", winner_rows),
+        effects=joined("effects", effect_rows),
+        recall=joined("recall", lambda group: map(vars, group.recalls)),
+        cost=pd.DataFrame(list(cost_rows(results)), columns=COLUMNS["cost"].split()),
     )
 
 
-def frame(name: str, rows: Iterable[TableRow]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=COLUMNS[name].split())
+def ablation_rows(group: Group) -> Iterator[TableRow]:
+    for score in group.scores:
+        yield vars(score) | {"flags": " ".join(score.flags)}
+
+
+def metric_rows(group: Group) -> Iterator[TableRow]:
+    for column in group.conclusions.columns:
+        yield describe(column, group.results.baseline)
+
+
+def warning_rows(group: Group) -> Iterator[TableRow]:
+    for score in group.scores:
+        for flag, detail in flag_details(score):
+            yield {"arm": score.arm, "metric": score.metric, "flag": flag, "detail": detail}
+
+
+def effect_rows(group: Group) -> Iterator[TableRow]:
+    for effect in group.conclusions.effects:
+        texts = {"change": settings_text(effect.change), "against": settings_text(effect.against)}
+        yield vars(effect) | texts | {"kind": effect.kind}
 
 
 def own_studies(results: Results) -> list[tuple[ArmResult, list[StudyResult]]]:
@@ -166,46 +140,8 @@ def column_of(key: str, entries: Sequence[Mapping[str, Any]]) -> pd.Series:
     return pd.Series(values, dtype="Int64" if whole else None)
 
 
-def metric_row(column: MetricColumn, baseline: str) -> TableRow:
-    """Where arms differ in their rows, this describes the baseline's."""
-    row: TableRow = {
-        "metric": column.metric,
-        "split": column.split,
-        "mode": column.mode,
-        "scorer": "",
-    }
-    cells = [column.cells[baseline], *column.cells.values()]
-    cell = next((cell for cell in cells if cell.tasks and not cell.mismatch), None)
-    if cell is None:
-        return row
-    row["trivial"] = trivial_score(cell, column.metric)
-    if column.metric not in cell.tasks:
-        return row | {"scorer": OVERALL}
-    stored = cell.tasks[column.metric][0]
-    facts = {k: v for k, v in stored.facts.items() if k in COUNT_TITLES and v is not None}
-    return row | facts | {"scorer": stored.examples.scorer, "rows": len(stored.values)}
-
-
-def trivial_score(cell: Cell, metric: str) -> float:
-    scores = {task: score_of_one_answer(stored[0]) for task, stored in cell.tasks.items()}
-    if metric in scores:
-        return scores[metric]
-    shares = (np.dot(share_of(cell.tasks[task][0]), (1, value)) for task, value in scores.items())
-    return float(np.mean(list(shares)))
-
-
-def score_of_one_answer(stored: Predictions) -> float:
-    """Of always answering train's commonest class or, if that is unknown, the scored rows'."""
-    if stored.examples.scorer == "mean":
-        return np.nan
-    labels = labels_of(stored.examples)
-    answer = stored.facts.get("trivial")
-    if not isinstance(answer, int | float | list):
-        answer = 1 if labels.ndim > 1 else Counter(labels.tolist()).most_common(1)[0][0]
-    return score(stored.examples.scorer, labels, np.full_like(labels, answer))
-
-
-def winner_rows(results: Results) -> Iterator[TableRow]:
+def winner_rows(group: Group) -> Iterator[TableRow]:
+    results = group.results
     for arm in results.arms:
         for study in arm.studies:
             ends, shares = edges(study), importances(study, results.mode)
@@ -218,52 +154,6 @@ def winner_rows(results: Results) -> Iterator[TableRow]:
                     "edge": ends.get(key, ""),
                     "importance": shares.get(key, np.nan),
                 }
-
-
-def recall_rows(column: MetricColumn) -> Iterator[TableRow]:
-    for arm, cell in column.cells.items():
-        stored = cell.tasks.get(column.metric, [])
-        if not on_fixed_rows(stored):
-            continue
-        examples = stored[0].examples
-        for label, rows, found in rows_by_class(examples, stacked(stored)):
-            groups = None if examples.groups is None else np.asarray(examples.groups)[rows]
-            hits = measure(
-                "accuracy",
-                np.ones(()),
-                found,
-                cell.seeds,
-                evaluation_set=0,
-                groups=groups,
-                cross_validated="fold" in stored[0].facts,
-            )
-            recall = estimate(hits)
-            low, high = recall.interval((0, 1)) if hits.influences else (np.nan, np.nan)
-            yield {
-                "arm": arm,
-                "metric": column.metric,
-                "label": class_name(examples, label),
-                "rows": int(rows.sum()),
-                "recall": float(recall.mean),
-                "low": float(low),
-                "high": float(high),
-            }
-
-
-def rows_by_class(
-    examples: EvaluationSet, predictions: np.ndarray
-) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
-    """Each class that occurs, a mask of its rows, and [seeds, its rows] of whether it was said."""
-    labels, scorer = labels_of(examples), SCORERS[examples.scorer]
-    for label in np.unique(labels) if scorer.of_classes else ():
-        yield label, labels == label, predictions[:, labels == label] == label
-    for label in np.flatnonzero(labels.any(0)).tolist() if scorer.of_sets else ():
-        yield label, labels[:, label] == 1, predictions[:, labels[:, label] == 1, label] == 1
-
-
-def class_name(examples: EvaluationSet, index: float) -> str:
-    known = float(index).is_integer() and 0 <= index < len(examples.classes)
-    return examples.classes[int(index)] if known else f"{index:g}"
 
 
 def cost_rows(results: Results) -> Iterator[TableRow]:

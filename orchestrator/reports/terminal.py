@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.reports.groups import pooled, split_groups, table_columns
+from orchestrator.reports.groups import all_scores, pooled, split_groups, table_columns
 from orchestrator.reports.sections.across import tally
 from orchestrator.reports.sections.certainty import stops, too_close, within_luck
 from orchestrator.reports.summary import (
@@ -19,9 +18,9 @@ from orchestrator.reports.summary import (
     noise_sentence,
     notices,
     verdict_word,
-    warning_sentences,
 )
-from orchestrator.reports.tables import Tables
+from orchestrator.reports.warnings import warning_sentences
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import number, one_line
 
@@ -29,10 +28,10 @@ STYLES = {"better": "green", "worse": "red", "baseline": "dim", "equivalent": "b
 ROOM_FOR_WORDS = 30  # columns, for an arm, its verdict and the gaps
 
 
-def terminal_table(results: Results, tables: Tables) -> RenderableType:
-    groups = split_groups(results, tables)
+def terminal_table(results: Results) -> RenderableType:
+    groups = split_groups(results)
     metrics, main = table_columns(results, groups), pooled(results, groups)
-    warnings = warning_sentences(tables.warnings, results).items()
+    warnings = warning_sentences(all_scores(groups), results).items()
     notes = [noise_sentence(metrics)]
     if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append(
@@ -82,10 +81,10 @@ class ScoreTable:
             rows.append([Text("(trivial)", "dim"), Text(trivial, "dim"), Text()])
         return rows
 
-    def row(self, metric: ShownMetric, row: Any, common: set[str]) -> list[Text]:
+    def row(self, metric: ShownMetric, row: Score, common: set[str]) -> list[Text]:
         arm = Text(one_line(row.arm))
         score = Text(metric.score(row), "bold" if row.best else "")
-        flags = Text(" ".join(flag for flag in row.flags.split() if flag not in common), "yellow")
+        flags = Text(" ".join(flag for flag in row.flags if flag not in common), "yellow")
         if not self.compared:
             return [arm, score, flags]
         delta = Text(metric.delta(row) if math.isfinite(row.delta) else "")

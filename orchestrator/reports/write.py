@@ -15,8 +15,7 @@ from orchestrator.reports.groups import split_groups
 from orchestrator.reports.page import details, front_page
 from orchestrator.reports.paper import paper_table, style_mistakes
 from orchestrator.reports.plots.canvas import SIGNATURE, house_style
-from orchestrator.reports.tables import Tables, join_groups, tabulate
-from orchestrator.verdicts.cells import read_columns
+from orchestrator.reports.tables import Tables, build_tables
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import listed
 from trainables.data.cells import spreadsheet_safe
@@ -34,15 +33,13 @@ ABANDONED_SECONDS = 600
 
 def write_reports(results: Results, folder: Path) -> Tables:
     """Each file is replaced whole: the CSVs first, then the plots, then the pages with them."""
-    parts = results.groups()
-    columns = [read_columns(part) for part in parts]
-    tables = join_groups(results, [*map(tabulate, parts, columns)])
-    groups, plots = split_groups(results, tables), folder / "plots"
+    groups, plots = split_groups(results), folder / "plots"
+    tables = build_tables(results, groups)
     plots.mkdir(parents=True, exist_ok=True)
     replace_file(folder / "trials.csv", csv_text(tables.trials))
     replace_file(folder / "ablation.csv", csv_text(tables.ablation))
     with house_style():
-        front, rest = front_page(results, tables, groups), details(results, tables, groups, columns)
+        front, rest = front_page(results, groups), details(results, groups)
     images = {
         f"{block.name}.{suffix}": image
         for block in [*front, *rest]
@@ -51,7 +48,7 @@ def write_reports(results: Results, folder: Path) -> Tables:
     }
     for name, image in images.items():
         replace_file(plots / name, image)
-    for mistake in style_mistakes(results, tables):
+    for mistake in style_mistakes(results, groups):
         logger.warning(mistake)
     for name, text in pages(results, front, rest, paper_table(results, groups)).items():
         replace_file(folder / name, text)

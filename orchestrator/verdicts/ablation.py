@@ -1,23 +1,88 @@
-"""Each arm's score, and its comparison with the baseline: the rows of ablation.csv."""
+"""What a group of arms shows: each arm's score and verdict, the best arm, and a grid's effects."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from orchestrator.verdicts.cells import SIGNS, Cell, MetricColumn, known_range, on_same_rows
+from orchestrator.verdicts.cells import (
+    SIGNS,
+    Cell,
+    MetricColumn,
+    known_range,
+    on_same_rows,
+    read_columns,
+)
 from orchestrator.verdicts.comparisons import Comparison, compare_once, lead
-from orchestrator.verdicts.flags import FLAGS
+from orchestrator.verdicts.effects import Effect, grid_effects
+from orchestrator.verdicts.flags import FLAGS, Case, Fact, raised_flags
 from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.settling import compare_settled, deciding_column, take_looks
 from orchestrator.verdicts.statistics import UNLIMITED_SEEDS, estimate
 
 
+@dataclass(frozen=True)
+class Score:
+    """One arm's result in one metric. It is a row of ablation.csv, as docs/reports.md describes
+    it. A figure that cannot be given is NaN."""
+
+    arm: str
+    metric: str
+    group: str = ""
+    n_seeds: int = 0
+    mean: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    sd: float = math.nan
+    noise: str = ""  # what the intervals count: seeds, or seeds+examples
+    verdict: str = "unclear"
+    best: bool = False  # clearly ahead of every other arm
+    delta: float = math.nan  # the arm minus the baseline
+    delta_low: float = math.nan
+    delta_high: float = math.nan
+    p_holm: float = math.nan
+    detectable: float = math.nan
+    detectable_twice_seeds: float = math.nan
+    detectable_any_seeds: float = math.nan
+    luck: float = math.nan
+    rounds: int | None = None
+    stopped: str = ""
+    rows_needed: float = math.nan
+    facts: Mapping[str, Sequence[Fact]] = field(default_factory=dict)  # by flag
+
+    @property
+    def flags(self) -> Set[str]:
+        """The names of the flags that were raised, in the order of FLAGS."""
+        return self.facts.keys()
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    """All that is concluded about one group."""
+
+    results: Results
+    columns: Sequence[MetricColumn]
+    scores: Mapping[str, Sequence[Score]]  # by metric, each in the order of the arms
+    effects: Sequence[Effect]
+
+
+def conclude(results: Results) -> Conclusions:
+    """Return the scores, verdicts, flags and effects of one of `Results.groups()`."""
+    columns = read_columns(results)
+    scores = {
+        column.metric: column_scores(results, column, compared)
+        for column, compared in zip(columns, compare_arms(results, columns), strict=True)
+    }
+    effects = [effect for column in columns for effect in grid_effects(results, column)]
+    return Conclusions(results, columns, scores, effects)
+
+
 def compare_arms(
     results: Results, columns: Sequence[MetricColumn]
 ) -> list[Mapping[str, Comparison]]:
-    """For each column, by arm. The baseline has none, nor has an arm that has other rows."""
+    """Return each column's comparisons with the baseline, by arm. An arm that was scored on other
+    rows than the baseline has none."""
     if not results.settle:
         return [compare_once(results, column) for column in columns]
     deciding = deciding_column(results, columns)
@@ -25,86 +90,78 @@ def compare_arms(
     return [compare_settled(results, column, deciding, looks) for column in columns]
 
 
-def ablation_rows(
-    results: Results,
-    column: MetricColumn,
-    comparisons: Mapping[str, Comparison],
-    flags: Mapping[str, Collection[str]],
-) -> list[dict[str, Any]]:
-    """One row per arm. `flags` holds the names of each arm's flags in this column."""
-    rows = {name: score_row(cell, column.metric) for name, cell in column.cells.items()}
-    for name, comparison in comparisons.items():
-        rows[name] |= comparison_row(comparison)
-    rows[results.baseline]["verdict"] = "baseline"
-    best = clearly_best(results, column, rows, flags)
-    return [
-        row | {"metric": column.metric, "flags": " ".join(flags[name]), "best": name == best}
-        for name, row in rows.items()
-    ]
+def column_scores(
+    results: Results, column: MetricColumn, comparisons: Mapping[str, Comparison]
+) -> list[Score]:
+    scores = []
+    for name, cell in column.cells.items():
+        comparison = comparisons.get(name)
+        score = replace(
+            score_alone(cell, column.metric),
+            group=results.group,
+            verdict="baseline" if name == results.baseline else "unclear",
+            facts=raised_flags(Case(results, column, cell, comparison)),
+        )
+        scores.append(with_comparison(score, comparison) if comparison else score)
+    best = clearly_best(results, column, scores)
+    return [replace(score, best=score.arm == best) for score in scores]
 
 
-def score_row(cell: Cell, metric: str) -> dict[str, Any]:
+def score_alone(cell: Cell, metric: str) -> Score:
+    """Return an arm's mean and interval, before any comparison."""
     score = estimate(cell.measurement)
     low, high = np.clip(score.interval(cell.bounds), *known_range(metric, cell.measurement.scores))
     noise = "seeds+examples" if cell.measurement.influences else "seeds"
-    return {
-        "arm": cell.arm.name,
-        "n_seeds": score.seeds,
-        "mean": float(score.mean),
-        "low": float(low),
-        "high": float(high),
-        "sd": float(np.std(cell.measurement.scores, ddof=1)) if score.seeds > 1 else math.nan,
-        "verdict": "unclear",
-        "noise": noise if score.seeds > 1 else "",
-        "rounds": min(study.rounds for study in cell.studies) or None,
-        "stopped": "",
-    }
-
-
-def comparison_row(comparison: Comparison) -> dict[str, Any]:
-    delta, tests = comparison.delta, comparison.tests
-    row: dict[str, Any] = {
-        "delta": float(delta.mean),
-        "delta_low": comparison.low,
-        "delta_high": comparison.high,
-        "p_holm": comparison.p,
-        "verdict": comparison.verdict,
-        "stopped": comparison.stopped,
-        "rows_needed": comparison.rows_needed,
-        "luck": math.sqrt(delta.luck_variance),
-    }
-    if comparison.stopped:
-        row["rounds"] = comparison.rounds
-    if delta.seeds > 1:
-        row |= {
-            "detectable": float(delta.detectable(tests)),
-            "detectable_twice_seeds": float(delta.with_seeds(2 * delta.seeds).detectable(tests)),
-            "detectable_any_seeds": float(delta.with_seeds(UNLIMITED_SEEDS).detectable(tests)),
-        }
-        if not delta.counts_examples:
-            row["noise"] = "seeds"
-    return row
-
-
-def clearly_best(
-    results: Results,
-    column: MetricColumn,
-    rows: Mapping[str, Mapping[str, Any]],
-    flags: Mapping[str, Collection[str]],
-) -> str | None:
-    """The arm that beats every other in a paired test, and whose verdicts say the same."""
-    sign = SIGNS[column.mode]
-    scored = [name for name, row in rows.items() if row["n_seeds"]]
-    if len(scored) < 2 or not sign or any("unfinished" in names for names in flags.values()):
-        return None
-    leader, *others = sorted(scored, key=lambda name: -sign * rows[name]["mean"])
-    cell, rivals = column.cells[leader], [column.cells[name] for name in others]
-    agreed = rows[leader]["verdict"] == "better" or all(
-        rows[name]["verdict"] == "worse" for name in others
+    return Score(
+        cell.arm.name,
+        metric,
+        n_seeds=score.seeds,
+        mean=float(score.mean),
+        low=float(low),
+        high=float(high),
+        sd=float(np.std(cell.measurement.scores, ddof=1)) if score.seeds > 1 else math.nan,
+        noise=noise if score.seeds > 1 else "",
+        rounds=min(study.rounds for study in cell.studies) or None,
     )
-    if not agreed or any(FLAGS[name].grave for name in flags[leader]):
+
+
+def with_comparison(score: Score, comparison: Comparison) -> Score:
+    delta, tests = comparison.delta, comparison.tests
+    score = replace(
+        score,
+        delta=float(delta.mean),
+        delta_low=comparison.low,
+        delta_high=comparison.high,
+        p_holm=comparison.p,
+        verdict=comparison.verdict,
+        stopped=comparison.stopped,
+        rounds=comparison.rounds if comparison.stopped else score.rounds,
+        rows_needed=comparison.rows_needed,
+        luck=math.sqrt(delta.luck_variance),
+    )
+    if delta.seeds < 2:
+        return score
+    return replace(
+        score,
+        detectable=float(delta.detectable(tests)),
+        detectable_twice_seeds=float(delta.with_seeds(2 * delta.seeds).detectable(tests)),
+        detectable_any_seeds=float(delta.with_seeds(UNLIMITED_SEEDS).detectable(tests)),
+        noise=score.noise if delta.counts_examples else "seeds",
+    )
+
+
+def clearly_best(results: Results, column: MetricColumn, scores: Sequence[Score]) -> str | None:
+    """Return the arm that beats every other in a paired test, if its verdicts say the same."""
+    sign = SIGNS[column.mode]
+    scored = [score for score in scores if score.n_seeds]
+    if len(scored) < 2 or not sign or any("unfinished" in score.flags for score in scores):
+        return None
+    leader, *others = sorted(scored, key=lambda score: -sign * score.mean)
+    cell, rivals = column.cells[leader.arm], [column.cells[other.arm] for other in others]
+    agreed = leader.verdict == "better" or all(other.verdict == "worse" for other in others)
+    if not agreed or any(FLAGS[name].grave for name in leader.flags):
         return None
     if not all(on_same_rows(cell, rival) for rival in rivals):
         return None
     leads = (lead(results, column.metric, cell, rival) for rival in rivals)
-    return leader if all(sign * each.mean > each.margin() for each in leads) else None
+    return leader.arm if all(sign * each.mean > each.margin() for each in leads) else None

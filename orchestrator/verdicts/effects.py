@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
 
 from orchestrator.spec.arms import value_name
 from orchestrator.verdicts.cells import SIGNS, MetricColumn, on_same_rows
@@ -14,43 +14,49 @@ from orchestrator.verdicts.statistics import ALPHA
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
 
 
-def effect_rows(results: Results, column: MetricColumn) -> list[dict[str, Any]]:
-    """Each value against the baseline's, averaged over the other keys. Holm's correction covers
-    all effects of a metric. An effect is left out if one of its arms cannot be compared."""
+@dataclass(frozen=True)
+class Effect:
+    """What changing one key of a grid gives, or what two changes give beyond their sum."""
+
+    metric: str
+    change: Mapping[str, str]  # one or two keys, with their new values
+    against: Mapping[str, str]  # the baseline's values of those keys
+    n_seeds: int
+    effect: float
+    low: float
+    high: float
+    p_holm: float
+    clear: bool
+
+    @property
+    def kind(self) -> str:
+        return "main" if len(self.change) == 1 else "interaction"
+
+
+def grid_effects(results: Results, column: MetricColumn) -> list[Effect]:
+    """Compare each value with the baseline's, averaged over the other keys. Holm's correction
+    covers all effects of a metric. An effect is left out if one of its arms cannot be compared."""
     grid = full_grid(results)
     if not grid:
         return []
     reference = grid.get(results.baseline) or next(iter(grid.values()))
-    rows, estimates, fairs = [], [], []
+    tested = []
     for change in changes(grid, reference):
         weights = contrast(grid, reference, change)
-        cells = [column.cells[name] for name in weights]
-        effect = weighted_sum(results, column.metric, [(weights[c.arm.name], c) for c in cells])
-        if effect.seeds and all(on_same_rows(cell, cells[0]) for cell in cells):
-            low, high = effect.without_luck().interval()
-            estimates.append(effect)
-            ahead = (
-                c for c in cells if weights[c.arm.name] * effect.mean * SIGNS[column.mode] >= 0
-            )
-            fairs.append(not any(map(is_flattered, ahead)))
-            rows.append(
-                {
-                    "metric": column.metric,
-                    "kind": "main" if len(change) == 1 else "interaction",
-                    "change": ", ".join(f"{key}={value}" for key, value in change.items()),
-                    "against": ", ".join(f"{key}={reference[key]}" for key in change),
-                    "n_seeds": effect.seeds,
-                    "effect": float(effect.mean),
-                    "low": float(low),
-                    "high": float(high),
-                }
-            )
-    return [
-        row | {"p_holm": p, "clear": bool(fair and p_with_luck < ALPHA)}
-        for row, fair, p, p_with_luck in zip(
-            rows, fairs, *adjusted_p_values(estimates, results.group_count), strict=True
-        )
-    ]
+        terms = [(weight, column.cells[name]) for name, weight in weights.items()]
+        found = weighted_sum(results, column.metric, terms)
+        if found.seeds and all(on_same_rows(cell, terms[0][1]) for _, cell in terms):
+            ahead = (c for weight, c in terms if weight * found.mean * SIGNS[column.mode] >= 0)
+            tested.append((change, found, not any(map(is_flattered, ahead))))
+    p_values = adjusted_p_values([found for _, found, _ in tested], results.group_count)
+    effects = []
+    for (change, found, fair), p, p_with_luck in zip(tested, *p_values, strict=True):
+        against = {key: reference[key] for key in change}
+        low, high = found.without_luck().interval()
+        figures = float(found.mean), float(low), float(high), float(p)
+        clear = bool(fair and p_with_luck < ALPHA)
+        effects.append(Effect(column.metric, change, against, found.seeds, *figures, clear))
+    return effects
 
 
 def full_grid(results: Results) -> Grid:

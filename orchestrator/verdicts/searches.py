@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import fdtrc
 
 from orchestrator.spec.arms import value_name
@@ -82,18 +81,18 @@ def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
     def standing(trial: TrialResult) -> tuple[float, float]:
         if trial.state == "diverged" or trial.objective is None:
             return -1, 0
-        return len(trial.curve) if trial.state == "pruned" else np.inf, SIGNS[
-            mode
-        ] * trial.objective
+        reached = len(trial.curve) if trial.state == "pruned" else np.inf
+        return reached, SIGNS[mode] * trial.objective
 
     standings = [standing(trial) for trial in trials]
-    places = {entry: place for place, entry in enumerate(sorted(set(standings)))}
-    return pd.Series([places[entry] for entry in standings], dtype=float).rank().to_numpy()
+    _, places, ties = np.unique(standings, axis=0, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[places]  # trials that tie share their mean rank
 
 
 def regressors(values: Sequence[Any], searched: Range) -> np.ndarray:
     if searched.kind == "choice":
-        return pd.get_dummies([value_name(value) for value in values]).to_numpy(float)
+        names = np.array([value_name(value) for value in values])
+        return np.equal.outer(names, np.unique(names)).astype(float)
     places = np.log(values) if searched.is_log else np.array(values, dtype=float)
     return np.vander((places - places.mean()) / (places.std() or 1), 3)
 

@@ -15,8 +15,8 @@ from orchestrator.reports.plots.canvas import (
     set_title,
     text_width,
 )
-from orchestrator.reports.tables import class_name
 from orchestrator.verdicts.cells import labels_of
+from orchestrator.verdicts.predictions import class_name
 from orchestrator.wording import shortened
 from trainables.data.metrics import SCORERS
 

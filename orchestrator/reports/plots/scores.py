@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -24,6 +23,7 @@ from orchestrator.reports.plots.canvas import (
 )
 from orchestrator.reports.summary import ShownMetric
 from orchestrator.spec.arms import row_name
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.cells import completed
 from orchestrator.verdicts.effects import full_grid, levels
 from orchestrator.verdicts.results import ArmResult, Results
@@ -37,7 +37,7 @@ LEAST_SECONDS = 0.05  # a shorter trial's time is mostly that of starting it
 
 
 def draw_scores(
-    panel: Axes, places: Sequence[float], rows: Sequence[Any], colour: str, line: bool = True
+    panel: Axes, places: Sequence[float], rows: Sequence[Score], colour: str, line: bool = True
 ) -> None:
     depth = 1 if colour == GREY else 2
     panel.vlines(
@@ -85,7 +85,7 @@ def across_plots(results: Results, groups: Sequence[Group]) -> list[Figure]:
 
 
 def draw_across(panel: Axes, curve: dict[float, Group], colours: dict[str, str]) -> None:
-    by_arm: dict[str, dict[float, Any]] = defaultdict(dict)
+    by_arm: dict[str, dict[float, Score]] = defaultdict(dict)
     for place, group in curve.items():
         for row in group.main.rows:
             by_arm[row.arm][place] = row
@@ -113,7 +113,7 @@ def cost_plots(results: Results, metric: ShownMetric) -> list[Figure]:
     rows = [
         row
         for row in metric.rows
-        if row.n_seeds and costs[row.arm] > 0 and "other-rows" not in row.flags.split()
+        if row.n_seeds and costs[row.arm] > 0 and "other-rows" not in row.flags
     ]
     seconds = [costs[row.arm] for row in rows]
     if len(rows) < 2 or max(seconds) < LEAST_SECONDS:
@@ -139,7 +139,7 @@ def interaction_plots(results: Results, metric: ShownMetric) -> list[Figure]:
     """One for each pair of a grid's keys, if all of its arms can be compared."""
     grid = full_grid(results)
     rows = [row for row in metric.rows if row.arm in grid]
-    if not rows or any(not row.n_seeds or "other-rows" in row.flags.split() for row in rows):
+    if not rows or any(not row.n_seeds or "other-rows" in row.flags for row in rows):
         return []
     values, figures = levels(grid), list[Figure]()
     pairs = itertools.combinations(sorted(values, key=lambda key: -len(values[key])), 2)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from orchestrator.reports.document import Figure, Images
@@ -31,7 +30,7 @@ from orchestrator.spec.ranges import Range
 from orchestrator.verdicts.cells import SIGNS
 from orchestrator.verdicts.luck import scored_trials
 from orchestrator.verdicts.results import Results, StudyResult, TrialResult
-from orchestrator.verdicts.searches import expected_best, is_number
+from orchestrator.verdicts.searches import expected_best, importances, is_number
 from orchestrator.wording import rounded_setting, shortened
 
 MOST_ARMS = 40
@@ -162,22 +161,29 @@ def draw_trials(
             panel.plot(*zip(*found, strict=True), linestyle="", color=colour, **marks[kind])
 
 
-def importance_plots(results: Results, winners: pd.DataFrame) -> list[Figure]:
-    known = winners.dropna(subset="importance")
-    means = known.groupby("setting")["importance"].mean().sort_values(ascending=False)
+def importance_plots(results: Results) -> list[Figure]:
+    known = [
+        (arm.name, key, share)
+        for arm in results.arms
+        for study in arm.studies
+        for key, share in importances(study, results.mode).items()
+        if key in (study.winner or {})
+    ]
+    means = {key: np.mean([share for _, k, share in known if k == key]) for _, key, _ in known}
     if len(means) < 2:
         return []
-    keys, colours = list(means.index[:MOST_SETTINGS]), arm_colours(results)
-    labels, arms = [label(key) for key in keys], list(dict.fromkeys(known["arm"]))
+    keys, colours = sorted(means, key=lambda key: -means[key])[:MOST_SETTINGS], arm_colours(results)
+    labels, arms = [label(key) for key in keys], list(dict.fromkeys(arm for arm, _, _ in known))
     legend = legend_of(colours, arms)
     canvas, (panel,) = panels(1, 1, 0.35 * len(keys), left=text_width(labels) + 0.2, legend=legend)
-    panel.barh(range(len(keys)), means[keys].clip(lower=0), 0.72, color="#E6E6E6")
+    panel.barh(range(len(keys)), np.maximum([means[key] for key in keys], 0), 0.72, color="#E6E6E6")
     for index, arm in enumerate(arms):
-        own = known[(known["arm"] == arm) & known["setting"].isin(keys)]
+        own = [(key, share) for name, key, share in known if name == arm and key in keys]
         shift = 0.5 * ((index + 0.5) / len(arms) - 0.5)
-        places = [keys.index(key) + shift for key in own["setting"]]
+        places = [keys.index(key) + shift for key, _ in own]
         look: dict[str, Any] = {"c": colours.get(arm, "#AAAAAA"), "ms": 4 if arm in colours else 2}
-        panel.plot(own["importance"].clip(lower=0), places, "o", clip_on=False, zorder=3, **look)
+        shares = [max(share, 0) for _, share in own]
+        panel.plot(shares, places, "o", clip_on=False, zorder=3, **look)
     panel.set_yticks(range(len(keys)), labels)
     panel.set(xlim=(0, 1), ylim=(len(keys) - 0.5, -0.5), xlabel="share of the variance in rank")
     panel.xaxis.set_major_locator(ticks(5))

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from orchestrator.reports.document import Block, PageTable
 from orchestrator.reports.groups import Group, count_verdicts, pooled, table_columns
 from orchestrator.reports.sections.certainty import scope, stops, within_luck
 from orchestrator.reports.sections.findings import cautions, progress
 from orchestrator.reports.summary import ShownMetric, verdict_word
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, quoted
 
@@ -48,7 +48,7 @@ def tally(results: Results, groups: Sequence[Group]) -> list[str]:
     return [*sentences, correction]
 
 
-def outcomes(rows: Sequence[Any]) -> str:
+def outcomes(rows: Sequence[Score]) -> str:
     clauses = []
     for outcome in OUTCOMES:
         hit = [row.group for row in rows if row.verdict == outcome and math.isfinite(row.p_holm)]
@@ -81,5 +81,5 @@ def group_differences(columns: Sequence[ShownMetric]) -> list[Block]:
     return tables
 
 
-def difference_text(column: ShownMetric, row: Any) -> str:
+def difference_text(column: ShownMetric, row: Score) -> str:
     return f"{column.delta(row)} " * math.isfinite(row.delta) + verdict_word(row)

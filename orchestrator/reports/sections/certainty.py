@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, median
-from typing import Any
-
-import pandas as pd
 
 from orchestrator.ledger.rounds import FIRST_LOOKS
 from orchestrator.reports.summary import ShownMetric, flagged, names
 from orchestrator.spec.durations import format_duration
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results, StudyResult
 from orchestrator.verdicts.statistics import ALPHA, unseen_failure_rate
 from orchestrator.wording import counted, number
@@ -18,20 +16,20 @@ WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable differ
 NOISIER = 1.5  # arms whose detectable difference is this many times the median are set apart
 
 
-def too_close(metric: ShownMetric) -> list[Any]:
+def too_close(metric: ShownMetric) -> list[Score]:
     """The rows that were tested once, and whose difference is within the noise."""
     return [row for row in metric.rows if row.p_holm >= ALPHA and not is_in_rounds(row)]
 
 
-def is_in_rounds(row: Any) -> bool:
-    return not pd.isna(row.rounds)
+def is_in_rounds(row: Score) -> bool:
+    return row.rounds is not None
 
 
-def seeds_would_help(row: Any) -> bool:
+def seeds_would_help(row: Score) -> bool:
     return bool(row.detectable_twice_seeds < WORTH_IT * row.detectable)
 
 
-def luck_is_the_limit(row: Any) -> bool:
+def luck_is_the_limit(row: Score) -> bool:
     """Whether the searches' luck is over half of the variance that more seeds cannot remove."""
     return bool(row.detectable_any_seeds < 5 * row.luck)
 
@@ -133,8 +131,8 @@ def stops(results: Results, metric: ShownMetric) -> list[str]:
     return sentences
 
 
-def rounds_of(rows: Sequence[Any]) -> str:
-    least, most = min(row.rounds for row in rows), max(row.rounds for row in rows)
+def rounds_of(rows: Sequence[Score]) -> str:
+    least, most = min(row.rounds or 0 for row in rows), max(row.rounds or 0 for row in rows)
     return (f"{least} to " if least < most else "") + counted(most, "round")
 
 

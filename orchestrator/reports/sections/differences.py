@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from orchestrator.reports.document import Block, PageTable, Paragraph
+from orchestrator.reports.groups import Group
 from orchestrator.reports.sections.certainty import seeds_would_help, too_close
-from orchestrator.reports.summary import ShownMetric, main_metric, verdict_text
-from orchestrator.reports.tables import Tables
+from orchestrator.reports.summary import ShownMetric, settings_text, verdict_text
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.statistics import POWER
 from orchestrator.wording import number, p_text, with_span
@@ -57,7 +57,7 @@ def difference_table(metric: ShownMetric) -> PageTable:
     return PageTable(headers[:end], "nddndn"[:end], [row[:end] for row in rows])
 
 
-def outlook(metric: ShownMetric, row: Any) -> list[str]:
+def outlook(metric: ShownMetric, row: Score) -> list[str]:
     if seeds_would_help(row):
         advice = f"yes: {number(row.detectable_twice_seeds, metric.form)} with twice the seeds"
     else:
@@ -66,10 +66,10 @@ def outlook(metric: ShownMetric, row: Any) -> list[str]:
     return [size, advice]
 
 
-def effect_tables(results: Results, metrics: Sequence[ShownMetric], tables: Tables) -> list[Block]:
-    metric = main_metric(results, metrics)
-    effects = tables.effects[tables.effects["metric"] == metric.name]
-    pairs = effects[effects["kind"] == "interaction"]
+def effect_tables(group: Group) -> list[Block]:
+    metric = group.main
+    mains = [effect for effect in group.effects if effect.kind == "main"]
+    pairs = [effect for effect in group.effects if effect.kind == "interaction"]
     main_text = f"Main effects on {metric.name}: each change, averaged over the other ablated keys."
     pair_text = (
         "Interactions: how much more two changes give together than the sum of what each gives "
@@ -77,18 +77,18 @@ def effect_tables(results: Results, metrics: Sequence[ShownMetric], tables: Tabl
     )
     if len(pairs) > MOST_INTERACTIONS:
         pair_text += f" These are the {MOST_INTERACTIONS} largest of {len(pairs):,}."
-        pairs = pairs.loc[pairs["effect"].abs().nlargest(MOST_INTERACTIONS).index]
+        pairs = sorted(pairs, key=lambda pair: -abs(pair.effect))[:MOST_INTERACTIONS]
     blocks: list[Block] = []
-    for note, found in ((main_text, effects[effects["kind"] == "main"]), (pair_text, pairs)):
+    for note, found in ((main_text, mains), (pair_text, pairs)):
         rows = [
             [
-                row.change,
-                row.against,
+                settings_text(row.change),
+                settings_text(row.against),
                 with_span(row.effect, row.low, row.high, "+" + metric.form),
                 p_text(row.p_holm),
                 "clear" if row.clear else "unclear",
             ]
-            for row in found.itertuples()
+            for row in found
         ]
         if rows:
             blocks.append(

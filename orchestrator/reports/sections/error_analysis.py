@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from orchestrator.reports.document import Block, PageTable, Paragraph, section
+from orchestrator.reports.groups import Group
 from orchestrator.reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
 from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_plots
-from orchestrator.reports.tables import Tables, class_name
-from orchestrator.verdicts.cells import MetricColumn, labels_of
-from orchestrator.verdicts.results import Results
+from orchestrator.verdicts.cells import labels_of
+from orchestrator.verdicts.predictions import Recall, class_name
 from orchestrator.wording import counted, one_line, quoted, with_span
 from trainables.data.metrics import SCORERS
 
@@ -19,9 +18,8 @@ TEXT_LENGTH = 240
 MOST_RECALLS = 20
 
 
-def error_analysis(
-    results: Results, columns: Sequence[MetricColumn], tables: Tables
-) -> list[Block]:
+def error_analysis(group: Group) -> list[Block]:
+    results, columns = group.results, group.conclusions.columns
     tasks = {column.metric: answers_by_rank(results, column) for column in columns}
     blocks: list[Block] = []
     for index, (task, ranked) in enumerate((t, ranked) for t, ranked in tasks.items() if ranked):
@@ -31,7 +29,9 @@ def error_analysis(
         shown = pair if comparable else ranked[:1]
         parts = [
             *prediction_plots(task, index, shown),
-            *recall_table(tables.recall[tables.recall["metric"] == task], shown, ranked[0]),
+            *recall_table(
+                [each for each in group.recalls if each.metric == task], shown, ranked[0]
+            ),
             *confusion_table(ranked[0]),
             *worst_table(ranked, results.quote_texts),
             *(change_tables(pair[0], pair[1], results.quote_texts) if comparable else []),
@@ -46,8 +46,8 @@ def error_analysis(
     return section("Error analysis", [note, *blocks] if blocks else [])
 
 
-def recall_table(recall: pd.DataFrame, shown: Sequence[Answers], best: Answers) -> list[Block]:
-    by_arm = [list(recall[recall["arm"] == answers.arm].itertuples()) for answers in shown]
+def recall_table(recalls: Sequence[Recall], shown: Sequence[Answers], best: Answers) -> list[Block]:
+    by_arm = [[each for each in recalls if each.arm == answers.arm] for answers in shown]
     classes = list(zip(*by_arm, strict=True))
     if not classes:
         return []

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 
-import pandas as pd
-
+from orchestrator.reports.groups import Group
 from orchestrator.reports.sections.certainty import scope, stops, undecided, within_luck
-from orchestrator.reports.summary import MOST_NAMED, ShownMetric, flagged, main_metric, names
+from orchestrator.reports.summary import (
+    MOST_NAMED,
+    ShownMetric,
+    flagged,
+    names,
+    settings_text,
+)
 from orchestrator.verdicts.cells import OVERALL, SIGNS
+from orchestrator.verdicts.effects import Effect
 from orchestrator.verdicts.flags import FLAGS
-from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, number, quoted
 
 CAUTIONS = {
@@ -21,8 +26,8 @@ CAUTIONS = {
 }
 
 
-def findings(results: Results, metrics: Sequence[ShownMetric], effects: pd.DataFrame) -> list[str]:
-    main = main_metric(results, metrics)
+def findings(group: Group) -> list[str]:
+    results, metrics, main = group.results, group.metrics, group.main
     sentences = [
         progress(main),
         leader(main),
@@ -30,7 +35,7 @@ def findings(results: Results, metrics: Sequence[ShownMetric], effects: pd.DataF
         *stops(results, main),
         within_luck(results, main),
         undecided(main),
-        grid_effects(main, effects[effects["metric"] == main.name]),
+        grid_effects(main, group.effects),
         by_metric([metric for metric in metrics if metric is not main], in_brief),
         cautions(metrics),
         by_metric(metrics, below_trivial),
@@ -66,7 +71,7 @@ def leader(metric: ShownMetric) -> str:
         mean = number(top.mean, metric.form)
         return f"On {metric.title}, {names(tied)} share the best mean, {mean}."
     start = f"On {metric.title}, {quoted(top.arm)} has the best mean, {metric.score(top)}"
-    if grave := [flag for flag in top.flags.split() if FLAGS[flag].grave]:
+    if grave := [flag for flag in top.flags if FLAGS[flag].grave]:
         return f"{start}, but see its warnings ({', '.join(grave)})."
     if flagged(metric.rows, "unfinished"):
         return f"{start}, so far."
@@ -92,17 +97,18 @@ def against_baseline(metric: ShownMetric) -> str:
     return f"{start}, {'; '.join(clauses)}."
 
 
-def grid_effects(metric: ShownMetric, effects: pd.DataFrame) -> str:
-    tested = effects.dropna(subset="p_holm")
+def grid_effects(metric: ShownMetric, effects: Sequence[Effect]) -> str:
+    tested = [effect for effect in effects if not math.isnan(effect.p_holm)]
     sentences = []
     for kind, noun in (("main", "main effect"), ("interaction", "interaction")):
-        found = tested[tested["kind"] == kind]
-        clear = [row for row in found.itertuples() if row.clear]
+        found = [effect for effect in tested if effect.kind == kind]
+        clear = [row for row in found if row.clear]
         if clear:
             top = max(clear, key=lambda row: abs(row.effect))
             size = number(top.effect, "+" + metric.form)
-            sentences.append(f"The largest clear {noun} is that of {top.change} ({size}).")
-        elif len(found):
+            change = settings_text(top.change)
+            sentences.append(f"The largest clear {noun} is that of {change} ({size}).")
+        elif found:
             sentences.append(f"No {noun} is clear.")
     return " ".join(sentences)
 
@@ -146,7 +152,7 @@ def below_trivial(metric: ShownMetric) -> str:
         row
         for row in metric.rows
         if SIGNS[metric.mode] * (row.mean - metric.trivial) <= 0
-        and not {"collapsed", "other-rows"} & {*row.flags.split()}
+        and not {"collapsed", "other-rows"} & row.flags
     ]
     if not rows or not metric.mode or metric.scorer == OVERALL:
         return ""

@@ -1,11 +1,12 @@
 """What the sweep ran on, what it cost, and how to run it again."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.reports.document import Block, Bullets, Code, PageTable
-from orchestrator.reports.tables import STATES, Tables
+from orchestrator.reports.tables import STATES, cost_rows
 from orchestrator.spec.durations import format_duration as duration
 from orchestrator.verdicts.cells import MetricColumn
 from orchestrator.verdicts.results import Results
@@ -41,23 +42,24 @@ def span(values: set[float]) -> str:
     return " to ".join(number(end, ",.0f") for end in ends)
 
 
-def cost_blocks(results: Results, tables: Tables) -> list[Block]:
-    cost = tables.cost
-    if cost.empty or results.sources:
+def cost_blocks(results: Results) -> list[Block]:
+    phases: dict[str, Counter[str]] = {}
+    for row in cost_rows(results):
+        figures = {name: row[name] for name in ("trials", *STATES, "seconds")}
+        phases.setdefault(row["phase"], Counter()).update(figures)
+    if not phases or results.sources:
         return []
     rows = [
-        [phase, *(f"{sums[name]:,.0f}" for name in ("trials", *STATES)), duration(sums["seconds"])]
-        for phase, sums in cost.drop(columns=["arm", "group"])
-        .groupby("phase", sort=False)
-        .sum()
-        .iterrows()
+        [phase, *(f"{sums[name]:,}" for name in ("trials", *STATES)), duration(sums["seconds"])]
+        for phase, sums in phases.items()
     ]
-    note = f"{counted(cost['trials'].sum(), 'trial')} ran for {duration(cost['seconds'].sum())}."
+    total = sum(phases.values(), Counter[str]())
+    note = f"{counted(total['trials'], 'trial')} ran for {duration(total['seconds'])}."
     if results.shared_seconds:
         note += f" Work that they shared took another {duration(results.shared_seconds)}."
     if results.wall_seconds:
         note += f" The sweep took {duration(results.wall_seconds)} by the clock."
-    if "superseded" in set(cost["phase"]):
+    if "superseded" in phases:
         note += " Superseded trials are of an earlier winner or budget, and in no other table."
     headers = ["Phase", "Trials", *(state.capitalize() for state in STATES), "Time"]
     return [PageTable(headers, "n" + "d" * 6, rows, note)]

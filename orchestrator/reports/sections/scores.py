@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from orchestrator.reports.document import Block, PageCell, PageTable
 from orchestrator.reports.summary import (
@@ -13,6 +12,7 @@ from orchestrator.reports.summary import (
     reference_score,
     verdict_mark,
 )
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.cells import OVERALL
 from orchestrator.verdicts.flags import FLAGS
 from orchestrator.verdicts.folds import fold_of
@@ -70,20 +70,20 @@ def known(scores: Mapping[str, float], metric: ShownMetric) -> bool:
     return math.isfinite(reference_score(scores, metric))
 
 
-def seed_count(cells: Sequence[Any]) -> str:
+def seed_count(cells: Sequence[Score]) -> str:
     counts = sorted({cell.n_seeds for cell in cells} - {0}) or [0]
     return str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
 
 
-def score_text(metric: ShownMetric, row: Any) -> str:
+def score_text(metric: ShownMetric, row: Score) -> str:
     return metric.score(row) + verdict_mark(row)
 
 
-def flag_text(cells: Sequence[Any], common: set[str]) -> str:
+def flag_text(cells: Sequence[Score], common: set[str]) -> str:
     """An arm's own flags, each with its metrics unless it holds for all."""
     words = []
     for flag in (flag for flag in FLAGS if flag not in common):
-        hit = [cell.metric for cell in cells if flag in cell.flags.split()]
+        hit = [cell.metric for cell in cells if flag in cell.flags]
         tasks = [metric for metric in hit if metric != OVERALL] or hit
         if hit:
             words.append(flag if len(hit) == len(cells) else f"{flag} ({', '.join(tasks)})")
@@ -92,7 +92,7 @@ def flag_text(cells: Sequence[Any], common: set[str]) -> str:
 
 def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
-    heldout = not results.sources and not any("no-heldout" in row.flags.split() for row in rows)
+    heldout = not results.sources and not any("no-heldout" in row.flags for row in rows)
     sentences = [f"Mean {'held-out ' * heldout}scores of the replicates."]
     sentences += [columns_sentence(results, metrics), noise_sentence(metrics)]
     if any(row.verdict in ("better", "worse") for row in rows):

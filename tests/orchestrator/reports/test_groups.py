@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.reports.summary import warning_sentences
+from orchestrator.reports.groups import all_scores, split_groups
 from orchestrator.reports.tables import build_tables
+from orchestrator.reports.warnings import warning_sentences
 from orchestrator.reports.write import write_reports
 from tests.orchestrator.verdicts.group_simulation import simulate
 from tests.orchestrator.verdicts.sweeps import grouped, make_arm, plain_arm, sweep
@@ -17,7 +18,8 @@ def test_a_group_has_the_numbers_of_its_own_sweep_and_a_share_of_the_error_rate(
     hard = [make_arm("a", 0.4), make_arm("b", 0.45)]
     tables = build_tables(grouped({"easy": easy, "hard": hard, "again": easy}))
     for name, arms in (("easy", easy), ("hard", hard)):
-        alone, found = build_tables(sweep(*arms)).ablation, tables.of_group(name).ablation
+        alone = build_tables(sweep(*arms)).ablation
+        found = tables.ablation[tables.ablation["group"] == name]
         for column in ("mean", "low", "delta", "delta_high"):
             assert list(found[column]) == pytest.approx(list(alone[column]), nan_ok=True)
         expected = (3 * alone["p_holm"]).clip(upper=1)
@@ -62,5 +64,5 @@ def test_a_numeric_key_gets_a_plot_and_every_link_leads_somewhere(tmp_path):
 def test_a_warning_that_holds_for_a_whole_group_names_the_group():
     short, full = [plain_arm(n, LOW[:2]) for n in "ab"], [plain_arm(n, LOW) for n in "ab"]
     results = grouped({"x": short, "y": [short[0], full[1]], "z": full})
-    sentences = warning_sentences(build_tables(results).warnings, results)
+    sentences = warning_sentences(all_scores(split_groups(results)), results)
     assert sentences["unfinished"].endswith("All of “x” and “y: a”: 2 of 3 replicates.")

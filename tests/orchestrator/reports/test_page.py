@@ -11,7 +11,6 @@ from orchestrator.reports.groups import split_groups
 from orchestrator.reports.page import details, front_page
 from orchestrator.reports.plots import canvas, replicates, scores, searches
 from orchestrator.reports.sections.provenance import data_table
-from orchestrator.reports.tables import build_tables
 from orchestrator.reports.write import write_reports
 from orchestrator.verdicts.cells import read_columns
 from tests.orchestrator.verdicts.sweeps import (
@@ -33,15 +32,13 @@ def undrawn(monkeypatch):
 
 
 def front(results):
-    tables = build_tables(results)
     with canvas.house_style():
-        return front_page(results, tables, split_groups(results, tables))
+        return front_page(results, split_groups(results))
 
 
 def plots(results):
-    tables = build_tables(results)
     with canvas.house_style():
-        rest = details(results, tables, split_groups(results, tables), [[]])
+        rest = details(results, split_groups(results))
     return {block.name for block in [*front(results), *rest] if isinstance(block, Figure)}
 
 

@@ -13,7 +13,6 @@ from orchestrator.reports.document import entries
 from orchestrator.reports.formats import latex_table
 from orchestrator.reports.groups import split_groups
 from orchestrator.reports.paper import paper_table
-from orchestrator.reports.tables import build_tables
 from orchestrator.spec.table_style import TableStyle
 from tests.orchestrator.reports.test_write import awkward_sweep
 from tests.orchestrator.verdicts.sweeps import (
@@ -39,7 +38,7 @@ See Table~\ref{tab:toy}.
 
 def table(results, **style):
     results = replace(results, table=TableStyle(**style))
-    return paper_table(results, split_groups(results, build_tables(results)))
+    return paper_table(results, split_groups(results))
 
 
 def texts(found):

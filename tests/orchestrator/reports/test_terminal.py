@@ -3,7 +3,6 @@ import re
 import pytest
 from rich.console import Console
 
-from orchestrator.reports.tables import build_tables
 from orchestrator.reports.terminal import terminal_table
 from tests.orchestrator.verdicts.sweeps import make_arm, plain_arm, sweep
 
@@ -11,7 +10,7 @@ from tests.orchestrator.verdicts.sweeps import make_arm, plain_arm, sweep
 def printed(results, width):
     console = Console(width=width, force_terminal=False)
     with console.capture() as capture:
-        console.print(terminal_table(results, build_tables(results)))
+        console.print(terminal_table(results))
     return capture.get()
 
 

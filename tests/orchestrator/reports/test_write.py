@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.reports.sections.provenance import reproduction
+from orchestrator.reports.warnings import WORDS
 from orchestrator.reports.write import write_reports
 from orchestrator.verdicts.flags import FLAGS
 from orchestrator.verdicts.results import ArmResult, Predictions, StudyResult, TrialResult
@@ -216,3 +217,7 @@ def test_the_report_names_all_that_its_trials_ran_on():
     trials = [replicate(n, {"heldout/x": n}, environment={"torch": f"2.{n}"}) for n in (0, 1)]
     (facts,) = reproduction(sweep(with_study(plain_arm("a", []), replicates=trials)))
     assert facts.items == [("torch", "2.0 and 2.1")]
+
+
+def test_every_flag_has_its_words():
+    assert FLAGS.keys() <= WORDS.keys()

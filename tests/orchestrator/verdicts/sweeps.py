@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from orchestrator.reports.groups import split_groups
 from orchestrator.reports.sections.findings import findings
-from orchestrator.reports.summary import shown_metrics
-from orchestrator.reports.tables import build_tables
 from orchestrator.verdicts.results import (
     ArmResult,
     EvaluationSet,
@@ -141,8 +140,7 @@ def grid_sweep(values, skill, **sizes):
 
 
 def said(results):
-    tables = build_tables(results)
-    return " ".join(findings(results, shown_metrics(tables), tables.effects))
+    return " ".join(findings(*split_groups(results)))
 
 
 def grouped(groups, shared=False, **fields):
