@@ -21,9 +21,9 @@ import torch
 from trainables.minbert.diagnosis.checks import describe
 from trainables.minbert.diagnosis.random_inputs import SMALL, RandomInputs
 from trainables.minbert.features.tokens import load_tokenizer, tokenize
+from trainables.minbert.hardware import DTYPES, Hardware
 from trainables.minbert.model import graphs
 from trainables.minbert.model.bert import Shape
-from trainables.minbert.training.hardware import DTYPES, Hardware
 from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.stages import Training
 from trainables.minbert.training.trial_model import TrialModel

@@ -26,7 +26,7 @@ def encoder_pass(config: Config, data_dir: str | None, cpus: int) -> dict[str, f
 
 def epoch(config: Config, data_dir: str | None, cpus: int) -> float:
     """Seconds of the last epoch's steps; the one before it warms up, as on the other sides."""
-    from trainables.minbert.training.hardware import claim
+    from trainables.minbert.hardware import claim
     from trainables.minbert.training.loop import Loop
     from trainables.minbert.training.trial_model import TrialModel
 

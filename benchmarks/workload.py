@@ -39,7 +39,7 @@ def product_flops(precision: str, cpus: int) -> float:
     """Per second, of a bare product in the shape of bert-base's largest."""
     import torch
 
-    from trainables.minbert.training.hardware import DTYPES
+    from trainables.minbert.hardware import DTYPES
 
     torch.set_num_threads(cpus)
     states, weight = (torch.randn(rows, 768).to(DTYPES[precision]) for rows in (2048, 3072))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trainables.data.labellings import labelling_of
 
 if TYPE_CHECKING:
-    from trainables.minbert.model.heads import Target
+    from trainables.minbert.model.outputs import Target
 
 USE = """\
 ## Use
@@ -51,7 +51,7 @@ def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
 
 
 def _scores(card: Mapping[str, Any]) -> list[str]:
-    """Each table says which model it is of."""
+    """Return the card's blocks of scores, each of which says which model it describes."""
     about = (
         "was chosen for its val score, which is therefore optimistic. These are the scores of one "
         "seed; the sweep's report has the mean and interval over all seeds."
@@ -88,7 +88,7 @@ def _score_table(scores: Mapping[str, float]) -> str:
 
 
 def index_card(folders: Mapping[str, str]) -> str:
-    """The card of an export that holds a model for each task."""
+    """Return the card of an export that holds a model for each task."""
     table = _table(("Task", "Folder, with its own card"), folders.items())
     return "\n\n".join(["# One model per task", table, USE]) + "\n"
 
@@ -104,10 +104,10 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _text(value: object) -> str:
-    """A user's text on one line, with no character that Markdown or HTML would act on."""
+    """Put a user's text on one line, and escape what Markdown or HTML would act on."""
     return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", " ".join(str(value).split()))
 
 
 def _code(text: str) -> str:
-    """Indented, because no text can close such a block as it could a fence."""
+    """Make a code block by indenting, since a user's text could close a fence."""
     return textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)

@@ -68,14 +68,14 @@ def predict_file(
         raise InputError("decimal has no effect here, since no number is read. Remove it.")
     if labels and not scored:
         raise InputError("label has no effect without `scored`. Remove it.")
-    said: list[str | float] = []
+    predictions: list[str | float] = []
 
     def rows() -> Iterator[Row]:
         done = 0
         for chunk in chunks(row.cells for row in table.rows()):
             texts = [[cells[at] for at in indices] for cells in chunk]
             frame = model.predict(texts, target.name, probabilities)
-            said.extend(frame["prediction"].tolist() if key else ())
+            predictions.extend(frame["prediction"].tolist() if key else ())
             for cells, outputs in zip(chunk, frame.to_numpy(), strict=True):
                 yield [*cells, *(x if isinstance(x, str) else float(f"{x:.9g}") for x in outputs)]
             progress(done := done + len(chunk), total)
@@ -86,7 +86,7 @@ def predict_file(
     except OSError as error:
         raise InputError(f"cannot write {to}: {error.strerror or error}.") from None
     if key and scored:
-        scored(key.against(dict(zip((row.line for row in table.rows()), said, strict=True))))
+        scored(key.against(dict(zip((row.line for row in table.rows()), predictions, strict=True))))
     return total
 
 
@@ -107,7 +107,7 @@ def _text_index(table: Table, column: Column) -> int:
 
 
 def _check_rows(table: Table, indices: list[int]) -> int:
-    """Counts the rows. A fault in the last of them shows before the slow work starts."""
+    """Read and count all rows, so that a fault in the last one shows before the slow work."""
     total = empty = first_empty = 0
     for row in table.rows():
         total += 1
@@ -124,7 +124,7 @@ def _check_rows(table: Table, indices: list[int]) -> int:
 
 
 def _output_names(columns: list[str], added: list[str]) -> list[str]:
-    """The input's columns give way to the added ones, so `prediction` is always the new one."""
+    """Return the output's columns. An input column named like an added one gets a prefix."""
     taken, names = set(added), []
     for position, column in enumerate(columns, 1):
         name = column or f"column_{position}"

@@ -18,8 +18,8 @@ from trainables.minbert.config.settings import WrittenSettings
 from trainables.validation import validated
 
 if TYPE_CHECKING:
-    from trainables.minbert.model.heads import Target
-    from trainables.minbert.model.saved import SavedModel
+    from trainables.minbert.model.outputs import Target
+    from trainables.minbert.saved import SavedModel
 
 FORMAT_VERSION = 1
 INDEX = "export.json"
@@ -34,17 +34,17 @@ class Model:
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> "Model":
-        """`folder` is what `orchestrate export` wrote. `device` is auto, cpu, cuda or mps."""
+        """Load the folder that `orchestrate export` wrote. `device` is auto, cpu, cuda or mps."""
         validated(WrittenSettings, {"device": device}, "setting")
         folders = _task_folders(Path(folder))
-        from trainables.minbert.model.saved import load_model
+        from trainables.minbert.saved import load_model
 
         with loading(Path(folder)):
             models = {part: load_model(part, part, device) for part in set(folders.values())}
             return cls({task: models[part] for task, part in folders.items()})
 
     def task(self, name: str | None = None) -> "Target":
-        """The task of that name, or the model's only one."""
+        """Return the task of that name, or the model's only one."""
         if name is None and len(self.tasks) > 1:
             raise InputError(f"the model has the tasks {', '.join(self.tasks)}. Name one (--task).")
         if name is not None and name not in self.tasks:
@@ -54,7 +54,7 @@ class Model:
     def predict(
         self, texts: Iterable[Any], task: str | None = None, probabilities: bool = False
     ) -> pd.DataFrame:
-        """One row for each text, or (left, right) pair; a Series or a DataFrame keeps its index.
+        """Return a row for each text or (left, right) pair. A Series or DataFrame keeps its index.
 
         `prediction` holds the name of a class, the names that apply joined by commas, or a number.
         With `probabilities`, a column `probability_<class>` follows for each class.
@@ -84,7 +84,7 @@ class Model:
 
 
 def chunks(rows: Iterable[Sequence[str]]) -> Iterator[list[Sequence[str]]]:
-    """Runs of rows, each small enough to encode at once."""
+    """Yield consecutive lists of rows, each small enough to encode at once."""
     chunk: list[Sequence[str]] = []
     characters = 0
     for row in rows:
@@ -99,7 +99,7 @@ def chunks(rows: Iterable[Sequence[str]]) -> Iterator[list[Sequence[str]]]:
 
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
-    """Turns what a damaged file makes the libraries raise into a message."""
+    """Turn the errors that libraries raise on a damaged file into an InputError."""
     try:
         yield
     except InputError:

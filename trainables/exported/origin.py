@@ -19,7 +19,11 @@ from trainables.trial import Trial
 def trained_model(
     weights: Path, card: Mapping[str, Any], inputs: list[str], base_model: Path | None
 ) -> Trained:
-    """`inputs` are the digests of the trial's files: heads fit only that encoder and tokenizer."""
+    """Pair a trial's weights with the pretrained model that it started from.
+
+    The heads fit only that encoder and tokenizer, so its files must be among `inputs`, the digests
+    of the trial's files.
+    """
     if not all((weights / name).exists() for name in HEAD_FILES):
         raise InputError(
             f"only minBERT's models can be exported. What your trainable saved in trial "
@@ -43,7 +47,7 @@ def refitted_model(
     data_dir: Path | None,
     sample: bool,
 ) -> Trained:
-    """Trained again in this process, with its weights inside `scratch`."""
+    """Train the chosen model again in this process, and keep its weights inside `scratch`."""
     written = nest(chosen.card["settings"]) | {"model": str(chosen.base_model)}
     fold = {"fold": written.pop("fold")} if "fold" in written else {}
     checked = CheckedConfig(train_check(WrittenConfig(written), scratch) | fold)

@@ -18,7 +18,7 @@ from trainables.data.tasks import Split
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
-    from trainables.minbert.model.heads import Target
+    from trainables.minbert.model.outputs import Target
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ class AnswerKey:
     split: Split
 
     def against(self, by_line: Mapping[int, str | float]) -> Scored:
-        """From what was written as each row's `prediction`."""
+        """Pair the labels with the predictions, given as written and by line number."""
         kind, lines = self.task["kind"], self.examples.lines
-        said = LabelledRows(self.examples.path, lines, labels=[str(by_line[n]) for n in lines])
-        predictions = labelling_of(kind).encode({}, said, self.classes)
+        predicted = LabelledRows(self.examples.path, lines, labels=[str(by_line[n]) for n in lines])
+        predictions = labelling_of(kind).encode({}, predicted, self.classes)
         scorer = KINDS[kind].metrics[self.task["metric"]]
         return Scored(scorer, self.split.labels * 1.0, predictions * 1.0, self.split.groups)
 
@@ -54,7 +54,10 @@ def answer_key(
     label: Sequence[Column],
     options: Mapping[str, Any],
 ) -> AnswerKey | None:
-    """None for a file without labels. Unless `label` is given, bad labels stop no prediction."""
+    """Read the file's labels, or return None if it has none.
+
+    Labels that cannot be read are an error if `label` names them, and otherwise a warning.
+    """
     keys = dict(target.label_keys)
     if tuple(text) != target.text:  # the file has another layout, so positions mean nothing
         keys = {key: value for key, value in keys.items() if not _is_position(value)}

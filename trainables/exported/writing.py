@@ -26,7 +26,7 @@ def export_model(weights: Path, base_model: Path, to: Path, card: Mapping[str, A
 
 
 def export_models(models: Mapping[str, Trained], to: Path) -> None:
-    """Each model goes into the folder that its key names inside `to`; "." is `to` itself."""
+    """Write each model into the folder that its key names inside `to`. "." is `to` itself."""
     refuse_to_overwrite(to)
     try:
         to.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -61,8 +61,8 @@ def _write_all(models: Mapping[str, Trained], draft: Path) -> None:
 
 
 def _write_one(model: Trained, folder: Path) -> list[str]:
-    """Returns the names of its tasks."""
-    from trainables.minbert.model.saved import load_model
+    """Write one model into `folder`, and return the names of its tasks."""
+    from trainables.minbert.saved import load_model
 
     with loading(model.weights):
         saved = load_model(model.weights, model.base_model, "cpu")

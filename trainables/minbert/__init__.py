@@ -50,13 +50,13 @@ def train_modes(config: CheckedConfig) -> dict[str, Mode]:
 
 
 def train_gpu_share(config: FetchedConfig) -> float:
-    from trainables.minbert.config import needs
+    from trainables.minbert import needs
 
     return needs.gpu_share(settings.parse(config))
 
 
 def train_gpu_memory(config: FetchedConfig) -> int:
-    from trainables.minbert.config import needs
+    from trainables.minbert import needs
 
     return needs.gpu_memory(settings.parse(config))
 
@@ -66,7 +66,7 @@ def train_most_gpus() -> int:
 
 
 def train_fetch(config: CheckedConfig, data_dir: Path | None, sample: bool) -> FetchedConfig:
-    from trainables.minbert.config import fetching
+    from trainables.minbert import fetching
 
     return fetching.fetch(config, data_dir, sample)
 
@@ -76,7 +76,7 @@ def train_revision() -> int:
 
 
 def train_memory(config: CheckedConfig) -> int:
-    # Enough to fine-tune bert-base, or to run it.
+    """Return enough bytes to fine-tune bert-base, or else to run it."""
     return 3 * 2**30 if settings.parse(config).trains_encoder else 3 * 2**29
 
 

@@ -10,7 +10,8 @@ from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 
 from trainables.errors import InputError
-from trainables.minbert.config import fetching, pretrained
+from trainables.minbert import fetching
+from trainables.minbert.config import pretrained
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
 SMALL |= {"vocab_size": 30522, "max_position_embeddings": 18}

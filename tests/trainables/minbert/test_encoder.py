@@ -12,12 +12,12 @@ from transformers import AutoTokenizer, BertModel
 from trainables.minbert.config import pretrained
 from trainables.minbert.features.readers import Network, TokenReader
 from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.hardware import Hardware
 from trainables.minbert.model.attention import attend
 from trainables.minbert.model.batch import PASS_TOKENS, Batch, by_tokens
 from trainables.minbert.model.dropout import dropout
 from trainables.minbert.model.encoders import checkpoint_layout, own_encoder
 from trainables.minbert.model.pooling import POOLINGS
-from trainables.minbert.training.hardware import Hardware
 
 CPU = Hardware("cpu", "fp32")
 PAIRS = [

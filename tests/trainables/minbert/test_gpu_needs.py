@@ -9,6 +9,7 @@ from orchestrator.planning.resolution import Request, resolve
 from trainables import minbert
 from trainables.errors import InputError
 from trainables.keys import flatten
+from trainables.minbert import hardware
 from trainables.minbert.config import pretrained
 from trainables.minbert.diagnosis import checks
 from trainables.minbert.features import encoder_pass, shards
@@ -16,8 +17,7 @@ from trainables.minbert.features.texts import distinct
 from trainables.minbert.features.tokens import tokenize
 from trainables.minbert.model import graphs
 from trainables.minbert.model.batch import FixedBatch
-from trainables.minbert.training import hardware
-from trainables.minbert.training.task_sampling import draw_steps
+from trainables.minbert.schedules import draw_steps
 
 AUTO = {"device": "auto", "precision": "auto"}
 FROZEN = {"tasks": ["sst"], "frozen": {"epochs": 1}}

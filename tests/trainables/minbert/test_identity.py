@@ -14,7 +14,7 @@ from trainables.data import declaration
 from trainables.data.declaration import TaskDeclaration
 from trainables.keys import flatten
 from trainables.minbert.config import checking, identity, settings
-from trainables.minbert.model.saved import load_model
+from trainables.minbert.saved import load_model
 
 STEPS = {"epochs": 1, "batch_size": 4}
 STAGE = {"accumulation": 1, "weight_decay": 0.01, "schedule": "linear"}

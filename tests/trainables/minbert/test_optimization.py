@@ -9,11 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logsumexp
 
-from trainables.minbert.model.heads import PAIR_FEATURES, Head, Target
-from trainables.minbert.model.losses import SIMILARITY_LOSSES, classification_loss, nt_xent
+from trainables.minbert.model.heads import PAIR_FEATURES, Head
+from trainables.minbert.model.outputs import SIMILARITY_LOSSES, Target, classification_loss, nt_xent
+from trainables.minbert.schedules import (
+    SCHEDULES,
+    TASK_SAMPLINGS,
+    draw_steps,
+    rate_factor,
+    steps_per_epoch,
+)
 from trainables.minbert.training.optimizer import AdamW
-from trainables.minbert.training.schedules import SCHEDULES, rate_factor
-from trainables.minbert.training.task_sampling import TASK_SAMPLINGS, draw_steps, steps_per_epoch
 
 RANDOM = np.random.default_rng(0)
 U, V, W = RANDOM.normal(size=(3, 6, 5))

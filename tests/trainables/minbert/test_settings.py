@@ -13,8 +13,9 @@ import torch
 
 from trainables import minbert
 from trainables.errors import InputError
-from trainables.minbert.config import fetching, pretrained, settings
-from trainables.minbert.model import bert, heads, losses, pooling
+from trainables.minbert import fetching
+from trainables.minbert.config import pretrained, settings
+from trainables.minbert.model import bert, heads, outputs, pooling
 
 FROZEN = {"frozen": {}}
 TABLES = [settings.WrittenSettings, *settings.STAGES.values()]
@@ -23,7 +24,7 @@ TABLES = [settings.WrittenSettings, *settings.STAGES.values()]
 def test_the_names_that_settings_allow_are_those_that_have_code():
     assert set(settings.POOLINGS) == set(pooling.POOLINGS)
     assert set(settings.PAIR_FEATURES) == set(heads.PAIR_FEATURES)
-    assert set(settings.SIMILARITY_LOSSES) == set(losses.SIMILARITY_LOSSES)
+    assert set(settings.SIMILARITY_LOSSES) == set(outputs.SIMILARITY_LOSSES)
     assert set(fetching.ACTIVATIONS) == set(bert.ACTIVATIONS)
 
 

@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 from trainables import minbert
 from trainables.errors import InputError
 from trainables.minbert.model import encoders
-from trainables.minbert.model.saved import load_model
+from trainables.minbert.saved import load_model
 from trainables.minbert.training.loop import Loop
 
 STEPS = {"epochs": 2, "batch_size": 4, "lr": 1e-3}

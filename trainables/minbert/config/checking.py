@@ -1,4 +1,4 @@
-"""From a written config to a checked one, and the JSON Schema that editors check it with."""
+"""Checking a written config, and the JSON Schema with which editors check one."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +13,7 @@ from trainables.validation import json_schema, validated
 
 
 def check(config: WrittenConfig, folder: Path) -> CheckedConfig:
-    """The config with every default filled in, and every path made absolute."""
+    """Return the config with every default filled in, and every path made absolute."""
     settings = validated(WrittenSettings, without_nulls(config), "setting", _advice)
     checked = settings.model_dump(exclude={name for name in STAGES if not getattr(settings, name)})
     if not checked.keys() & STAGES.keys():
@@ -42,6 +42,7 @@ def _beside(folder: Path, path: str) -> Path:
 
 
 def _advice(unknown: str) -> str:
+    """Suggest the setting that an unknown dotted key may have meant."""
     stage, dot, key = unknown.rpartition(".")
     tables = {f"{name}.": table for name, table in STAGES.items()} | {"": WrittenSettings}
     if homes := [f'"{home}{key}"' for home, table in tables.items() if key in table.model_fields]:

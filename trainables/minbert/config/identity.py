@@ -13,8 +13,9 @@ from trainables.validation import without_defaults
 REVISION = 1
 
 SPEED_SETTINGS = ("graphs", "deterministic")  # these change no score, beyond rounding
+FILLED_IN = (("task_weights", 1), ("fold", None))  # defaults that no field declares
 
-# Listed by exclusion, so that a new setting counts until it is known not to matter.
+# The general settings that cannot affect a stage. A new setting counts until it is listed here.
 IGNORED_BY = {
     "contrastive": "dropout features pair_input similarity_loss task_weights max_eval_rows",
     "frozen": "encoder_dropout",
@@ -22,7 +23,10 @@ IGNORED_BY = {
 
 
 def distinguishing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Of settings by dotted key: the stages that run, and whatever differs from its default."""
+    """Return the settings that identify a study: its stages, and all that is not a default.
+
+    `settings` and the result are both by dotted key.
+    """
     kept: dict[str, Any] = {}
     for key, value in settings.items():
         first, dot, last = key.partition(".")
@@ -32,16 +36,13 @@ def distinguishing(settings: Mapping[str, Any]) -> dict[str, Any]:
                 kept[key] = value
         elif key == "tasks":
             kept[key] = [without_defaults(TaskDeclaration, task) for task in value]
-        elif (first, value) not in (
-            ("task_weights", 1),
-            ("fold", None),
-        ) and key not in SPEED_SETTINGS:
+        elif key not in SPEED_SETTINGS and (first, value) not in FILLED_IN:
             kept |= without_defaults(WrittenSettings, {key: value})
     return kept
 
 
 def shared_stages(settings: Settings) -> dict[str, list[dict[str, Any]]]:
-    """For each stage before the last, the settings that decide it and the stages before it."""
+    """Map each stage before the last to the settings that decide it and the earlier stages."""
     keys, so_far = {}, list[dict[str, Any]]()
     for stage in settings.stages[:-1]:
         ignored = [*IGNORED_BY[stage.name].split(), "device", "precision"]

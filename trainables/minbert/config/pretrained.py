@@ -29,7 +29,7 @@ WEIGHT_FORMATS = (
 
 @functools.cache
 def model_files(model: str) -> list[Path]:
-    """The files that a trial needs, from a folder, the hub's cache or the hub."""
+    """Return the files that a trial needs, from a folder, the hub's cache or the hub."""
     folder = Path(model) if Path(model).is_absolute() else _hub_folder(model)
     if not folder.is_dir():
         raise InputError(f"The model folder {folder} does not exist.", "model")
@@ -47,13 +47,14 @@ def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
 
 
 def _needed(names: Iterable[str]) -> list[str]:
-    """Weights come last, so that a download which has them is complete."""
+    """Select the files to use. Weights come last, so that a download with them is complete."""
     names = [name for name in names if "/" not in name]
     weights = (_matching(names, patterns) for patterns in WEIGHT_FORMATS)
     return _matching(names, SMALL_FILES) + next(filter(None, weights), [])
 
 
 def _missing(folder: Path) -> str | None:
+    """Name a needed file that the folder lacks, or return None if it is complete."""
     files = folder_files(folder)
     names = [file.name for file in files]
     if "config.json" not in names:
@@ -130,7 +131,7 @@ def read_config(files: list[Path]) -> dict[str, Any]:
 
 
 def _size(files: list[Path], *names: str) -> int:
-    """Architectures have different names for the same size."""
+    """Read a size from the config, in which each architecture has its own name for it."""
     config = read_config(files)
     for name in names:
         if name in config:

@@ -1,4 +1,4 @@
-"""How the settings of a checked config bear on each other."""
+"""Which settings conflict, which have no effect, and which split an arm into several models."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,12 +28,12 @@ QUICK_EPOCHS = {"contrastive": 1, "frozen": 5, "finetune": 1}
 
 
 def supervising(stages: Sequence[Stage], task: str) -> list[Supervised]:
-    """The stages that train on this task's labels."""
+    """Return the stages that train on this task's labels."""
     return [stage for stage in stages if isinstance(stage, Supervised) and task in stage.tasks]
 
 
 def losses(stages: Sequence[Stage], task: str, default: str) -> list[str]:
-    """The similarity losses that train a task. The last decides how it is predicted."""
+    """Return the similarity losses that train a task. The last decides how it is predicted."""
     return [stage.similarity_loss for stage in supervising(stages, task)] or [default]
 
 
@@ -75,7 +75,7 @@ def check_combination(config: CheckedConfig) -> None:
 
 
 def _drawn(settings: Settings, stage: Stage) -> list[Config]:
-    """The tasks whose texts a stage draws its batches from."""
+    """Return the tasks from whose texts a stage draws its batches."""
     tasks = [task for task in settings.tasks if task["name"] in stage.tasks]
     if not isinstance(stage, Contrastive) or stage.positives == "dropout":
         return tasks
@@ -83,8 +83,10 @@ def _drawn(settings: Settings, stage: Stage) -> list[Config]:
 
 
 def parts(config: CheckedConfig) -> dict[str, CheckedConfig]:
-    """A model for each task, each fold, or both. A fold has its own search, since settings chosen
-    on the val rows of one fold would be chosen by the scored rows of another."""
+    """Split a config into one per task, per fold, or both. Return {} for a single model.
+
+    Each fold has its own search, because one fold's val rows are another fold's scored rows.
+    """
     tasks = {} if config["multitask"] else {t["name"]: _part(config, t) for t in config["tasks"]}
     if not config["folds"]:
         return tasks
@@ -110,7 +112,7 @@ def _part(config: CheckedConfig, task: Config) -> CheckedConfig:
 
 
 def unused(config: CheckedConfig) -> dict[str, str]:
-    """Each setting that has no effect, and why."""
+    """Map each setting that has no effect to the reason."""
     models = [_unused_in_model(part) for part in parts(config).values() or [config]]
     return {
         key: why
@@ -190,7 +192,7 @@ def _unused_in_stage(settings: Settings, stage: Stage) -> dict[str, str]:
 
 
 def quick(config: CheckedConfig) -> dict[str, Any]:
-    """Overrides that leave minutes of work for a CPU."""
+    """Return the overrides for --quick, which leave minutes of work for a CPU."""
     trains_encoder = "contrastive" in config or "finetune" in config
     # Heads on cached features are cheap, so they can have more rows.
     caps = QUICK_CAPS if trains_encoder else QUICK_CAPS | {"max_train_rows": 512}

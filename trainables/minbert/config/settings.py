@@ -7,8 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from trainables.minbert.training.schedules import SCHEDULES
-from trainables.minbert.training.task_sampling import TASK_SAMPLINGS
+from trainables.minbert.schedules import SCHEDULES, TASK_SAMPLINGS
 from trainables.validation import WHOLE, Declared, Flag, ListOf, Name, Number, one_of
 
 # The functions behind these names need torch. A test checks that each name has its function.
@@ -149,12 +148,12 @@ class Settings(WrittenSettings):
         return bool(self.contrastive or self.finetune)
 
     def general(self) -> dict[str, Any]:
-        """The settings that belong to no stage."""
+        """Return the settings that belong to no stage."""
         return {key: value for key, value in self if key not in STAGES}
 
 
 def parse(config: Mapping[str, Any]) -> Settings:
-    """A checked or fetched config, in which each stage has inherited what it does not set."""
+    """Build `Settings` from a checked or fetched config. Stages inherit what they leave unset."""
     names, stages = [task["name"] for task in config["tasks"]], dict[str, Any]()
     for name in STAGES.keys() & config.keys():
         own = config[name] | {"tasks": [n for n in names if n in (config[name]["tasks"] or names)]}

@@ -59,7 +59,7 @@ def starter_spec(
     kind: str | None = None,
     **reader_options: Any,
 ) -> str:
-    """The text of a spec for `data_file`, whose paths work once it is saved as `spec_path`."""
+    """Return the text of a spec for `data_file`, with paths that work from `spec_path`."""
     options = check_options(reader_options, [data_file])
     task = guess_task(data_file, options, text, label, kind)
     task |= {key: value for key, value in reader_options.items() if value is not None}
@@ -72,7 +72,7 @@ def starter_spec(
     task |= {role: _path_from(folder, task[role]) for role in FILES if role in task}
     try:
         remark, sizes = _sizes(fetch_task(checked, None, sample=False))
-    except InputError as error:  # the cure may be a key of the very spec that is being written
+    except InputError as error:  # the user may be able to mend it in the spec, so write that
         logger.warning(f"The spec needs your attention before a sweep. {error}")
         remark, sizes = f"To be mended first: {error}", ""
     return TEMPLATE.format(
@@ -81,7 +81,7 @@ def starter_spec(
 
 
 def _path_from(folder: Path, file: Path) -> str:
-    """Relative where the two lie close together, so that they can move together."""
+    """Return the file's path, relative to `folder` if the two are close enough to move together."""
     file = file.parent.resolve() / file.name
     if file.is_relative_to(folder.resolve().parent):
         relative = Path(os.path.relpath(file, folder.resolve())).as_posix()
@@ -103,11 +103,13 @@ def _hints(kind: Kind) -> list[str]:
     default, second, *others = kind.metrics
     more = "".join(f"or {metric}, " for metric in others)
     metric = f"{f'# metric: {second}':<25}# {more}in place of {default}"
-    return [metric, *[WEIGHT_HINT] * ("class_weight" in kind.keys), GROUP_HINT]
+    return (
+        [metric, WEIGHT_HINT, GROUP_HINT] if "class_weight" in kind.keys else [metric, GROUP_HINT]
+    )
 
 
 def _sizes(fetched: dict[str, Any]) -> tuple[str, str]:
-    """A remark on the task's rows, and the settings that suit their number."""
+    """Return a remark on the task's rows, and the lines of settings that suit their number."""
     task, files = load_task(fetched), read_files(fetched).rows
     labels = labelling_of(task.kind).describe(files["train"].labels, task.classes)
     # Someone who brings a test file means it to be the table's.
@@ -148,5 +150,5 @@ def _yaml(value: object) -> str:
 
 
 def _printable(text: str) -> str:
-    """With line breaks and control characters as the escapes that YAML shares with Python."""
+    """Replace line breaks and control characters by escapes that YAML understands."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

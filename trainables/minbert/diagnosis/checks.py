@@ -17,9 +17,9 @@ from torch import Tensor
 
 from trainables.keys import merge
 from trainables.minbert.diagnosis.random_inputs import SMALL, RandomInputs
+from trainables.minbert.hardware import choose, cuda_fault
 from trainables.minbert.model.encoders import checkpoint_layout
 from trainables.minbert.model.pooling import POOLINGS
-from trainables.minbert.training.hardware import choose, cuda_fault
 from trainables.minbert.training.loop import Loop
 from trainables.minbert.training.trial_model import TrialModel
 
@@ -40,7 +40,7 @@ class Finding:
 
 
 def describe(device: str, precision: str) -> Iterator[tuple[str, str]]:
-    """Raises InputError, with advice, where a trial could not start."""
+    """Yield facts about this machine. Raise InputError, with advice, if no trial could start."""
     yield "Python", platform.python_version()
     for package in ("torch", "transformers", "ray"):
         installed = next(iter(importlib.metadata.distributions(name=package)), None)
@@ -63,7 +63,7 @@ def describe(device: str, precision: str) -> Iterator[tuple[str, str]]:
 
 
 def loss_and_gradients(model: TrialModel, stage: int = 0) -> tuple[Tensor, dict[int, Tensor]]:
-    """Of the stage's first step, by the parameter's place in the optimizer."""
+    """Return the losses of a stage's first step, and its gradients by parameter index."""
     loop = Loop(model, model.settings.stages[stage], 0)
     losses = [loop.sources[source].loss(rows) for source, rows in next(loop.draws())]
     for loss in losses:
@@ -86,7 +86,7 @@ def _within_tolerance(model: TrialModel, **errors: float) -> Finding:
 
 
 def parity(inputs: RandomInputs) -> Finding:
-    """Our encoder on the device, against transformers' in fp32 on the CPU."""
+    """Compare our encoder on the device with transformers' in fp32 on the CPU."""
 
     def vectors(**settings: Any) -> tuple[TrialModel, Tensor]:
         model = inputs.model({"finetune": {}} | settings)
@@ -148,7 +148,7 @@ def graphs(inputs: RandomInputs) -> Finding:
 
 
 def repeatability(inputs: RandomInputs) -> Finding:
-    """A trial, against one with its seed that is stopped halfway and resumed."""
+    """Compare a trial with one of the same seed that is stopped halfway and resumed."""
     whole, stopped = list(inputs.train(TRIAL, inputs.trial())), inputs.trial()
     with mock.patch.dict(os.environ, ORCHESTRATE_CHECKPOINT_SECONDS="0"):
         again = list(islice(inputs.train(TRIAL, stopped), 3))
@@ -176,7 +176,7 @@ CHECKS: dict[str, tuple[Callable[[RandomInputs], Finding], str]] = {
 
 
 def run_checks(device: str, precision: str) -> Iterator[tuple[str, Finding, str]]:
-    """Each check's name, finding and advice."""
+    """Run every check, and yield its name, its finding and the advice for a failure."""
     with tempfile.TemporaryDirectory() as folder:
         inputs = RandomInputs(Path(folder), SMALL, 100, device=device, precision=precision)
         for name, (check, advice) in CHECKS.items():

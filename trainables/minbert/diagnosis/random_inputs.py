@@ -18,8 +18,7 @@ from trainables.minbert.config.settings import parse
 from trainables.minbert.features.texts import load_tasks
 from trainables.minbert.model.bert import Bert, Shape
 from trainables.minbert.model.encoders import checkpoint_layout
-from trainables.minbert.training.placement import place
-from trainables.minbert.training.trial_model import TrialModel
+from trainables.minbert.training.trial_model import TrialModel, place
 from trainables.trial import Trial
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -42,7 +41,7 @@ def write_model(folder: Path, shape: Shape) -> None:
 
 
 def write_rows(file: Path, rows: int, words: int) -> None:
-    """Two texts and a label from 0 to 4. A word is one token, and the lengths are like SST's."""
+    """Write rows of two texts and a label from 0 to 4, with SST's lengths in tokens."""
     random = np.random.default_rng(0)
     lengths = random.gamma(4.8, 4.8, (rows, 2)).clip(1, 62).round().astype(int)
     lines = ["left,right,label"]
@@ -57,7 +56,7 @@ class RandomInputs:
     PAIR = SINGLE | {"name": "pair", "text": ["left", "right"], "kind": "similarity"}
 
     def __init__(self, folder: Path, shape: Shape, rows: int, cpus: int = 1, **base: Any) -> None:
-        """`base` holds settings for every trial."""
+        """Write the model and the rows into `folder`. `base` holds settings for every trial."""
         self.folder, self.cpus, self._trials = folder, cpus, 0
         self.base = {"model": "./model", "tasks": [self.SINGLE]} | base
         write_model(folder / "model", shape)
@@ -68,7 +67,7 @@ class RandomInputs:
         return minbert.train_fetch(checked, None, False)
 
     def trial(self, **options: Any) -> Trial:
-        """With a cache of its own, so that it repeats every stage."""
+        """Return a new trial with a cache of its own, so that it trains every stage itself."""
         self._trials += 1
         folder = self.folder / f"trial{self._trials}"
         return Trial(folder, cpus=self.cpus, shared=Cache(folder / "cache"), **options)

@@ -16,10 +16,10 @@ from trainables.cache import Cache
 from trainables.minbert.features.shards import POOLED, Encoding, ShardJob
 from trainables.minbert.features.texts import Text
 from trainables.minbert.features.tokens import Tokens, tokenize
+from trainables.minbert.hardware import Hardware, advice_on_memory, choose, claim
 from trainables.minbert.model.batch import Batch, by_tokens
 from trainables.minbert.model.encoders import Encoder, pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
-from trainables.minbert.training.hardware import Hardware, advice_on_memory, choose, claim
 from trainables.trial import Trial
 
 Arrays = dict[str, np.ndarray]
@@ -44,7 +44,7 @@ def shard_folders(
     load: Callable[[], Encoder],
     cache: Cache,
 ) -> list[Path]:
-    """One shard's entry for each depth. The encoder is loaded only if one is missing."""
+    """Return one shard's cache folder for each depth, encoding the texts if one is missing."""
 
     @functools.cache
     def outputs() -> dict[int, Arrays]:
@@ -65,6 +65,7 @@ def shard_folders(
 def encode(
     encoder: Encoder, tokens: Tokens, depths: Sequence[int], hardware: Hardware
 ) -> dict[int, Arrays]:
+    """Run the encoder over the texts, and return the arrays of each depth's cache entry."""
     pieces: dict[tuple[int, str], dict[int, np.ndarray]] = defaultdict(dict)
     with hardware.autocast():
         for indices in by_tokens(tokens.lengths, hardware.device):

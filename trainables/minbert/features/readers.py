@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from trainables.minbert.features.tokens import Tokens
+from trainables.minbert.hardware import Hardware
 from trainables.minbert.model.batch import Batch, FixedBatch, by_tokens
 from trainables.minbert.model.bert import Bert
 from trainables.minbert.model.encoders import Encoder
 from trainables.minbert.model.graphs import Graphs
+from trainables.minbert.model.heads import Head
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
-from trainables.minbert.training.hardware import Hardware
+
+PREDICTED_ROWS = 4096  # at a time, since a pair's features are several vectors wide
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class EncoderRun:
     with_first: bool
 
     def __call__(self, encoder: Encoder, inputs: Tensor, batch: Batch) -> tuple[Tensor, ...]:
-        """The last layer's states and, `with_first`, the first layer's mean."""
+        """Return the last layer's states and, if `with_first`, the first layer's mean."""
         first: list[Tensor] = []
         with batch.hardware.autocast():
             for states in encoder(inputs, batch, self.rate, self.skip, self.cls_only):
@@ -54,7 +57,11 @@ class Network:
     def vectors(
         self, inputs: Tensor, batch: Batch, rate: float, skip: int = 0, first: Tensor | None = None
     ) -> Tensor:
-        """`inputs` are tokens, or layer `skip`'s states with the `first` layer's mean."""
+        """Return pooled vectors [texts, hidden].
+
+        `inputs` are tokens, or the states after `skip` layers. In that case, `first` is the first
+        layer's mean.
+        """
         pooling, states = POOLINGS[self.pooling], inputs
         if self.encoder is not None:
             run = EncoderRun(rate, skip, pooling.cls_only, pooling.uses_first and first is None)
@@ -69,6 +76,8 @@ class Network:
 
 
 class Reader(ABC):
+    """Gives the pooled vectors of a fixed list of texts, by their indices."""
+
     hardware: Hardware
     lengths: np.ndarray
     cut: np.ndarray
@@ -90,6 +99,8 @@ class Reader(ABC):
 
 
 class TokenReader(Reader):
+    """Runs the whole encoder on token ids."""
+
     def __init__(self, tokens: Tokens, network: Network) -> None:
         self.tokens, self.network, self.hardware = tokens, network, network.hardware
         self.lengths, self.cut = tokens.lengths, tokens.cut
@@ -108,7 +119,7 @@ def _load(shards: list[Path], name: str, picked: Picked) -> np.ndarray:
 
 
 class StateReader(Reader):
-    """Token states stay on disk, mapped into memory, and are gathered batch by batch."""
+    """Reads cached token states, which stay on disk and are gathered batch by batch."""
 
     def __init__(self, shards: list[Path], depth: int, network: Network, picked: Picked) -> None:
         self.depth, self.network, self.hardware = depth, network, network.hardware
@@ -128,13 +139,15 @@ class StateReader(Reader):
 
 
 def _map(path: Path) -> np.ndarray:
-    """Map an array without keeping its file open, as numpy would: shards come in thousands."""
+    """Map an array into memory without keeping its file open, since shards come in thousands."""
     layout = np.load(path, mmap_mode="r")
     mapped = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8).numpy()
     return mapped[layout.offset :].view(layout.dtype).reshape(layout.shape)
 
 
 class VectorReader(Reader):
+    """Reads cached pooled vectors, and runs no encoder."""
+
     def __init__(
         self, shards: list[Path], pooling: str, hardware: Hardware, picked: Picked
     ) -> None:
@@ -147,3 +160,20 @@ class VectorReader(Reader):
 
     def read_all(self) -> Tensor:
         return self.vectors
+
+
+@dataclass(frozen=True)
+class IndexedRows:
+    """Examples, as indices into the texts of a reader."""
+
+    reader: Reader
+    indices: np.ndarray  # [rows, texts per row]
+
+    def read(self, rows: list[int], rate: float) -> Tensor:
+        return self.reader.read_rows(self.indices[rows], rate)
+
+    @torch.no_grad()
+    def predict(self, head: Head, loss: str) -> np.ndarray:
+        vectors = self.reader.read_all()
+        chunks = self.reader.hardware.tensor(self.indices).split(PREDICTED_ROWS)
+        return torch.cat([head.predict(vectors[chunk], loss) for chunk in chunks]).cpu().numpy()

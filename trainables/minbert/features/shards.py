@@ -11,9 +11,10 @@ from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Finetune, Frozen, Settings, Stage, parse
 from trainables.minbert.features.texts import Text, distinct, load_tasks
 
-REVISION = 1  # in every cache key; raise it with any change to what an entry would hold
+CACHE_REVISION = 1  # in every cache key; raise it when what an entry holds would change
 SHARD_CHARACTERS = 24_000  # about 5,000 tokens: seconds of bert-base on one core
 GPU_SHARD_CHARACTERS = 8 * SHARD_CHARACTERS  # a batch that fills a GPU
+JOB_GPU_SHARE = 0.25  # tokenizing and writing leave a GPU mostly idle
 POOLED = 0  # in place of a depth: the entry of pooled vectors, not of a layer's token states
 
 
@@ -30,7 +31,7 @@ class Encoding:
 
     @classmethod
     def of(cls, settings: Settings) -> "Encoding":
-        """Device and precision may still be "auto": only a worker can settle them."""
+        """Take the encoding from the settings. A worker later resolves any "auto" in it."""
         return cls(
             settings.model,
             settings.encoder,
@@ -40,8 +41,8 @@ class Encoding:
         )
 
     def entry(self, texts: list[Text], depth: int) -> tuple[str, dict[str, Any]]:
-        """The kind and the key of a shard in the cache."""
-        key = {"revision": REVISION, **vars(self), "texts": texts, "depth": depth}
+        """Return the kind and the key of a shard in the cache."""
+        key = {"revision": CACHE_REVISION, **vars(self), "texts": texts, "depth": depth}
         if self.device == "cuda":
             key["fp32"] = "ieee"  # older entries were computed with TF32
         return "vectors" if depth == POOLED else "states", key
@@ -56,12 +57,12 @@ class ShardJob(Job):
 
 
 def characters(text: Text) -> int:
-    """A stand-in for the number of tokens. The special ones count as two words."""
+    """Count a text's characters as a stand-in for its tokens, plus 10 for the special ones."""
     return sum(map(len, text)) + 10
 
 
 def cut_shards(texts: list[Text], on_gpu: bool) -> Iterator[list[Text]]:
-    """Consecutive chunks, so that a longer list of texts begins with the same shards."""
+    """Cut texts into consecutive shards, so that a longer list begins with the same shards."""
     start = size = 0
     for end, text in enumerate(texts, 1):
         size += characters(text)
@@ -71,14 +72,14 @@ def cut_shards(texts: list[Text], on_gpu: bool) -> Iterator[list[Text]]:
 
 
 def cached_depth(settings: Settings, stage: Stage) -> int | None:
-    """What a stage reads from the cache: pooled vectors, one layer's states, or nothing."""
+    """Return the layer whose states a stage reads from the cache, `POOLED`, or None."""
     if not isinstance(stage, Frozen):
         return stage.frozen_layers or None if isinstance(stage, Finetune) else None
     return pretrained.layer_count(settings.model) if settings.pooling == "attention" else POOLED
 
 
 def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
-    """The distinct texts of each split that a stage reads."""
+    """Yield the distinct texts of each split that a stage reads."""
     for task in load_tasks(settings):
         splits = [task.train] if task.name in stage.tasks else []
         splits += [task.val, task.heldout] if stage is settings.stages[-1] else [task.val]
@@ -87,7 +88,7 @@ def cached_splits(settings: Settings, stage: Stage) -> Iterator[list[Text]]:
 
 
 def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]:
-    """One job per shard, which writes all that any config reads of it in a single pass."""
+    """Return one job per shard, which writes in one pass all that any config reads of it."""
     found: dict[str, ShardJob] = {}
     for settings in map(parse, configs):
         if settings.contrastive:
@@ -101,6 +102,6 @@ def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]
                 for texts in cut_shards(split, on_gpu):
                     fresh = ShardJob(encoding=encoding, texts=texts, depths=[], size=len(texts))
                     job = found.setdefault(digest([name, texts]), fresh)
-                    job["gpu"] = 0.25 * on_gpu  # tokenizing and writing leave it mostly idle
+                    job["gpu"] = JOB_GPU_SHARE if on_gpu else 0.0
                     job["depths"] = sorted({*job["depths"], depth})
     return list(found.values())

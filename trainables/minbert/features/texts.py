@@ -7,8 +7,7 @@ from random import Random
 import numpy as np
 
 from trainables.data.labellings import labelling_of
-from trainables.data.tasks import Columns as Columns
-from trainables.data.tasks import Task, load_task, load_triplets
+from trainables.data.tasks import Columns, Task, load_task, load_triplets
 from trainables.errors import InputError
 from trainables.minbert.config.settings import Contrastive, Settings
 
@@ -27,7 +26,7 @@ class Inputs:
 
 
 def distinct(columns: Columns, joint: bool = False) -> Inputs:
-    """Texts are numbered row by row, so that fewer rows give a prefix of the same list."""
+    """List each distinct text once, in row order, so that fewer rows give a prefix of the list."""
     numbers: dict[Text, int] = {}
     rows = zip(*columns, strict=True)
     texts = rows if joint else ((text,) for row in rows for text in row)
@@ -45,7 +44,7 @@ def load_tasks(settings: Settings) -> list[Task]:
 def contrastive_examples(
     settings: Settings, stage: Contrastive, tasks: list[Task]
 ) -> dict[str, Columns]:
-    """By source: anchors, their positives and, from a triplet file, hard negatives."""
+    """Map each source to its columns: anchors, positives and any hard negatives."""
     if isinstance(stage.positives, Path):
         rows = list(zip(*load_triplets(stage.positives), strict=True))
         Random(0).shuffle(rows)

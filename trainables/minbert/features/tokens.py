@@ -22,7 +22,7 @@ class Tokens:
     cut: np.ndarray  # whether each lost its end
 
     def gather(self, indices: np.ndarray) -> np.ndarray:
-        """[tokens, 2], these sequences end to end."""
+        """Return these sequences end to end, as [tokens, 2]."""
         return np.concatenate([self.sequences[index] for index in indices])
 
 
@@ -47,7 +47,7 @@ def _load_tokenizer(folder: Path, version: str) -> Any:
 
 
 def tokenize(files: list[Path], texts: list[Text], max_length: int, keep: bool = True) -> Tokens:
-    """`keep` is for texts that later trials will ask for again."""
+    """Tokenize the texts. With `keep`, the result is cached for this worker's later trials."""
     run = _tokenize if keep else _tokenize.__wrapped__
     return run(load_tokenizer(files), tuple(texts), max_length)
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trainables.minbert.hardware import is_ampere
 from trainables.minbert.model.batch import Batch, FixedBatch
 from trainables.minbert.model.dropout import dropout
-from trainables.minbert.training.hardware import is_ampere
 
 
 def attend(qkv: Tensor, batch: Batch, rate: float) -> Tensor:
@@ -49,7 +49,7 @@ def _rectangles(flat: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float) -> Tensor:
-    """All [texts, heads, width, head size], but for the mask."""
+    """Attend within padded texts. All but the mask are [texts, heads, width, head size]."""
     mask = mask[:, None, None]
     if query.device.type != "cpu":
         return functional.scaled_dot_product_attention(query, key, value, mask, rate)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.minbert.training.hardware import Hardware
+from trainables.minbert.hardware import Hardware
 
 PASS_TOKENS = {"cpu": 2048, "cuda": 32_768, "mps": 8192}  # per batch, when nothing is trained
 
@@ -36,7 +36,7 @@ class Batch:
         # oneDNN compiles a kernel for each new shape, which costs more than a few idle rows.
         compiles = hardware.device == "cpu" and hardware.precision != "fp32"
         self.size = _round_up(self.tokens, 32) if compiles else self.tokens
-        # On a GPU, more kernel launches cost more than padding, and scattered sums do not repeat.
+        # On a GPU, padding is cheaper than more kernels, and scattered sums are not deterministic.
         self.is_padded = hardware.device != "cpu"
 
     def flat(self, values: np.ndarray) -> Tensor:
@@ -76,7 +76,7 @@ class Batch:
         return self._blocks(np.full(self.texts, self.lengths.max()))
 
     def take(self, values: Tensor, indices: Tensor, inverse: Tensor) -> Tensor:
-        """`values[indices]`, for one of the two pairs of inverse indices in `blocks`."""
+        """Return `values[indices]`. `inverse` is the index in `blocks` that undoes `indices`."""
         return values.index_select(0, indices)
 
     def padded(self, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,7 +137,7 @@ class FixedBatch(Batch):
         return Blocks(tensor(slots), [tensor(mask)], order, tensor(token_slots), order)
 
     def tensors(self) -> list[Tensor]:
-        """All that differs between two batches of one shape."""
+        """Return every tensor whose values differ between two batches of one shape."""
         block = self.one_block
         return [self.positions, self.bounds, block.slots, block.token_slots, *block.masks]
 
@@ -164,13 +164,13 @@ def _round_up(number: int, step: int) -> int:
 
 
 def _rounded_widths(lengths: np.ndarray) -> np.ndarray:
-    """A text's width follows from its own length, so its output does not depend on its batch."""
+    """Round each length up by itself, so that a text's output does not depend on its batch."""
     steps = np.select([lengths <= 32, lengths <= 96], [8, 16], 32)
     return -(-lengths // steps) * steps
 
 
 def by_tokens(lengths: np.ndarray, device: str) -> list[np.ndarray]:
-    """Indices of texts, longest first, in batches of about the same number of tokens."""
+    """Split the texts' indices, longest first, into batches with about equally many tokens."""
     order = np.argsort(-lengths, kind="stable")
     if device != "cpu":  # where attention pads a batch to its first, longest text
         ends = [0]

@@ -97,10 +97,10 @@ class Bert(nn.Module):
     def forward(
         self, inputs: Tensor, batch: Batch, rate: float = 0.0, skip: int = 0, cls_only: bool = False
     ) -> Iterator[Tensor]:
-        """Each layer's output in turn, [size, hidden], with dropout at `rate`.
+        """Yield each layer's output, [size, hidden], with dropout at `rate`.
 
-        `inputs` are tokens, or the output of the `skip` lowest layers. With `cls_only`, the
-        last output is [texts, hidden].
+        `inputs` are tokens, or the output of the `skip` lowest layers. With `cls_only`, the last
+        output is [texts, hidden].
         """
         states = inputs if skip else self.embeddings(inputs, batch, rate)
         for layer in list(self.layers)[skip:]:

@@ -1,4 +1,4 @@
-"""Encoders from checkpoints in Hugging Face's layout, and back."""
+"""Loading encoders from checkpoints in Hugging Face's layout, and saving them in it."""
 
 import copy
 import dataclasses
@@ -15,7 +15,6 @@ from torch import Tensor
 from trainables.digests import digest
 from trainables.errors import InputError
 from trainables.minbert.config import pretrained
-from trainables.minbert.features.tokens import load_tokenizer
 from trainables.minbert.model.bert import Bert, Shape
 from trainables.minbert.model.huggingface import HuggingFaceEncoder
 
@@ -38,11 +37,12 @@ MODULES = {
 
 
 def pretrained_encoder(files: list[Path], kind: str, device: str) -> Encoder:
-    """The copy that a worker keeps between trials. It must not be trained."""
+    """Return the encoder that a worker keeps between trials. It must not be trained."""
     return _load(tuple(files), digest(files), kind, device)
 
 
 def own_encoder(files: list[Path], kind: str, device: str) -> Encoder:
+    """Return a copy of the pretrained encoder that the caller may change."""
     return copy.deepcopy(pretrained_encoder(files, kind, "cpu")).to(device)
 
 
@@ -53,7 +53,7 @@ def _load(files: tuple[Path, ...], version: str, kind: str, device: str) -> Enco
 
 
 def empty_bert(files: list[Path]) -> Bert:
-    """The checkpoint's shapes, without any values."""
+    """Build a BERT with the checkpoint's shapes and no values."""
     config = pretrained.read_config(files)
     names = {field.name for field in dataclasses.fields(Shape)} & config.keys()
     with torch.device("meta"):
@@ -92,7 +92,7 @@ def _checkpoint_names(name: str) -> list[str]:
 
 
 def checkpoint_layout(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Our BERT's tensors under the names that transformers' `BertModel` gives them."""
+    """Rename our BERT's tensors, and split the fused ones, as in transformers' `BertModel`."""
     renamed: dict[str, torch.Tensor] = {}
     for name, tensor in weights.items():
         names = _checkpoint_names(name)
@@ -102,9 +102,8 @@ def checkpoint_layout(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def save_pretrained(encoder: Encoder, files: list[Path], folder: Path) -> None:
-    """Write the encoder and the tokenizer of `files` so that `AutoModel` loads them."""
+    """Write the encoder, with the config of `files`, so that `AutoModel` loads it."""
     folder.mkdir(parents=True, exist_ok=True)
-    load_tokenizer(files).save_pretrained(folder)
     if isinstance(encoder, HuggingFaceEncoder):
         encoder.model.save_pretrained(folder)
         return

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from trainables.minbert.hardware import is_out_of_memory
 from trainables.minbert.model.batch import FixedBatch
 from trainables.minbert.model.bert import Bert
-from trainables.minbert.training.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ Pass = Callable[[Bert, Tensor, FixedBatch], tuple[Tensor, ...]]  # hashable: it 
 
 
 class Recorder:
-    """All that needs CUDA. The graphs of one recorder share their working memory."""
+    """Records CUDA graphs, which share their working memory. The tests replace it on a CPU."""
 
     def __init__(self) -> None:
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
@@ -42,7 +42,7 @@ class Recorder:
         self.graphs: list[torch.cuda.CUDAGraph] = []
 
     def warm_up(self, work: Callable[[], T]) -> T:
-        """Libraries set themselves up on first use of a stream, which a capture forbids."""
+        """Run `work` on the capture's stream, as libraries cannot set up during a capture."""
         self.stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(self.stream):
@@ -51,7 +51,7 @@ class Recorder:
             torch.cuda.current_stream().wait_stream(self.stream)
 
     def record(self, work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
-        """The tensors that `work` returns, and a function that fills them again."""
+        """Capture `work`. Return its tensors, and a function that computes them again."""
         self.graphs.append(graph := torch.cuda.CUDAGraph())
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         intact = generator.clone_state()
@@ -74,7 +74,7 @@ class Lane:
         self.is_busy = False
 
     def clear(self, parameters: Sequence[Tensor]) -> None:
-        """Under accumulation, gradients of an earlier batch may still lie in this lane."""
+        """Move out any gradients that an earlier batch of this step has left in the lane."""
         for parameter, grad in zip(parameters, self.grads, strict=True):
             if parameter.grad is not None and parameter.grad.data_ptr() == grad.data_ptr():
                 parameter.grad = grad.clone()
@@ -182,7 +182,7 @@ class _Replay(torch.autograd.Function):
 
 
 class Graphs:
-    """A worker's graphs for one architecture. They outlive a trial, whose weights move in."""
+    """A worker's graphs for one architecture. Each trial copies its weights into their memory."""
 
     def __init__(self) -> None:
         self.failure = ""
@@ -241,8 +241,10 @@ class Graphs:
         return None
 
     def _make_room(self, key: Hashable) -> bool:
-        """Return whether there is room for this capture, after dropping earlier trials' graphs
-        if they fill it. That waits until no pass is between its forward and its backward half."""
+        """Return whether this capture fits, after dropping earlier trials' graphs if need be.
+
+        Graphs are dropped only while no pass is waiting for its backward half.
+        """
 
         def fits() -> bool:
             return key in self.captures or len(self.captures) < MAX_GRAPHS
@@ -253,9 +255,10 @@ class Graphs:
         return fits()
 
     def _adopt(self, encoder: Bert) -> Bert:
-        """Makes the encoder's parameters share their memory with the twin's.
+        """Make the encoder's parameters share their memory with the twin's, and return the twin.
 
-        Captures run the twin, since autograd ties a parameter to the stream that last used it.
+        The twin is the copy of the encoder that is captured. The trial's own cannot be, because
+        autograd ties a parameter to the stream that last used it.
         """
         if self._twin is None:
             aliases: dict[int, Any] = {id(p): nn.Parameter(p.data) for p in encoder.parameters()}

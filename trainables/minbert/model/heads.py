@@ -9,9 +9,8 @@ from torch.nn import functional
 from trainables.data.kinds import KINDS
 from trainables.minbert.config.settings import COSINE_LOSSES
 from trainables.minbert.model.dropout import dropout
-from trainables.minbert.model.outputs import OUTPUTS
-from trainables.minbert.model.outputs import Target as Target
-from trainables.minbert.training.randomness import stream_seed
+from trainables.minbert.model.outputs import OUTPUTS, Target
+from trainables.minbert.schedules import stream_seed
 
 PAIR_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "u": lambda u, v: u,
@@ -30,7 +29,7 @@ def seeded_linear(inputs: int, outputs: int, seed: int) -> nn.Linear:
 
 class Head(nn.Module):
     def __init__(self, target: Target, hidden: int, features: Sequence[str], seed: int) -> None:
-        """`features` is empty where a row has a single vector."""
+        """Build a task's head. `features` is empty if a row has a single vector."""
         super().__init__()
         self.target = target
         self.features = [function for name, function in PAIR_FEATURES.items() if name in features]
@@ -47,6 +46,7 @@ class Head(nn.Module):
         return torch.cat([feature(u, v) for feature in self.features], dim=1)
 
     def is_bypassed(self, loss: str) -> bool:
+        """Return whether this loss takes the cosine of the two vectors in place of the head."""
         return KINDS[self.target.kind].compares_vectors and loss in COSINE_LOSSES
 
     def forward(self, vectors: Tensor, loss: str, rate: float = 0.0) -> Tensor:

@@ -26,7 +26,7 @@ class HuggingFaceEncoder(nn.Module):
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # refused below, in words that name the weight
         )
-        if fault := _why_not_itself(self.model, loaded):
+        if fault := _loading_fault(self.model, loaded):
             raise InputError(
                 f"transformers would not run the checkpoint in {files[0].parent} as it was "
                 f"trained: {fault}. Models that bring their own code are not supported.",
@@ -38,7 +38,7 @@ class HuggingFaceEncoder(nn.Module):
 
     @property
     def skipped_positions(self) -> int:
-        """RoBERTa and its kin count positions from after the padding index."""
+        """Count the unusable positions: RoBERTa and its kin start after the padding index."""
         table = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)
         return 0 if padding is None else padding + 1
@@ -72,8 +72,11 @@ class HuggingFaceEncoder(nn.Module):
         return self.pooler(cls).tanh() if is_bare else self.pooler(cls[:, None])
 
 
-def _why_not_itself(model: Any, loaded: dict[str, Any]) -> str | None:
-    """transformers fills what it does not find with random numbers, and drops what is left over."""
+def _loading_fault(model: Any, loaded: dict[str, Any]) -> str | None:
+    """Return how the loaded model differs from its checkpoint, or None if it does not.
+
+    transformers fills a weight that it does not find with random numbers, without an error.
+    """
     if missing := sorted(name for name in loaded["missing_keys"] if not name.startswith("pooler.")):
         return f"it lacks {len(missing)} weight(s), such as {missing[0]}"
     for name, *_ in sorted(loaded["mismatched_keys"]):

@@ -1,6 +1,7 @@
-"""What a head's numbers mean for each kind of task: their count, their loss, and the answer."""
+"""What a head's logits mean for each kind of task: their number, their loss, and the answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,52 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.data.thresholds import choose_thresholds
-from trainables.minbert.model.losses import SIMILARITY_LOSSES, classification_loss
+
+# A regression head works on STS's five points, centred, whatever the file's scale. Its loss is
+# then about as large as a classifier's, and both suit the same learning rate.
+SPAN = 5.0
+
+
+def mse(outputs: Tensor, labels: Tensor) -> Tensor:
+    return functional.mse_loss(outputs, (labels - 0.5) * SPAN)
+
+
+def cosine_embedding(cosines: Tensor, labels: Tensor) -> Tensor:
+    """`CosineEmbeddingLoss`, with the upper half of the scale as +1 and the lower as -1."""
+    return torch.where(labels >= 0.5, 1 - cosines, cosines.relu()).mean()
+
+
+@dataclass(frozen=True)
+class SimilarityLoss:
+    """A loss on similarities from 0 to 1. Its inputs are the head's outputs, or cosines."""
+
+    loss: Callable[[Tensor, Tensor], Tensor]
+    predict: Callable[[Tensor], Tensor]  # outputs -> similarities, on the scale 0..1
+
+
+SIMILARITY_LOSSES = {
+    "mse": SimilarityLoss(mse, lambda outputs: outputs / SPAN + 0.5),
+    "cross_entropy": SimilarityLoss(functional.binary_cross_entropy_with_logits, torch.sigmoid),
+    "cosine_mse": SimilarityLoss(functional.mse_loss, lambda cosines: cosines),
+    "cosine_embedding": SimilarityLoss(cosine_embedding, lambda cosines: cosines),
+}
+
+
+def classification_loss(logits: Tensor, labels: Tensor, class_weights: Tensor | None) -> Tensor:
+    if class_weights is None:
+        return functional.cross_entropy(logits, labels)
+    # torch's weighted mean divides by the batch's weights, which undoes them in a small batch.
+    return functional.cross_entropy(logits, labels, class_weights, reduction="none").mean()
+
+
+def nt_xent(anchors: Tensor, candidates: Tensor, temperature: float) -> Tensor:
+    """Return the loss of picking candidate i for anchor i, as in SimCSE (Gao et al. 2021).
+
+    Candidates past the number of anchors are hard negatives.
+    """
+    cosines = functional.normalize(anchors) @ functional.normalize(candidates).T
+    own = torch.arange(len(anchors), device=anchors.device)
+    return functional.cross_entropy(cosines / temperature, own)
 
 
 @dataclass(frozen=True)
@@ -29,7 +75,7 @@ class Target:
 
 
 class Output(nn.Module, ABC):
-    """Logits are [rows, width]. `loss` is the stage's `similarity_loss`."""
+    """Reads a head's logits, [rows, width]. In its methods, `loss` names the similarity loss."""
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -37,22 +83,22 @@ class Output(nn.Module, ABC):
 
     @abstractmethod
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        """The labels in the form that `criterion` takes."""
+        """Return the labels in the form that `criterion` takes."""
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor, loss: str, weights: Any) -> Tensor:
-        """The mean over rows. `weights` are those of the classes, or None."""
+        """Return the mean loss over rows. `weights` are those of the classes, or None."""
 
     @abstractmethod
     def predict(self, logits: Tensor, loss: str) -> Tensor:
-        """Probabilities of [rows, classes], or numbers of [rows] on the task's own scale."""
+        """Return probabilities [rows, classes], or numbers [rows] on the task's own scale."""
 
     def decide(self, predicted: np.ndarray) -> np.ndarray:
-        """From what `predict` gave to the form of the labels."""
+        """Turn what `predict` returned into answers in the form of the labels."""
         return predicted.astype(np.float64)
 
     def calibrate(self, predicted: np.ndarray, labels: np.ndarray) -> None:
-        """Fits `decide` to val."""
+        """Fit any thresholds of `decide` to the predictions and labels of val."""
 
 
 class Softmax(Output):
@@ -94,7 +140,7 @@ class Sigmoids(Output):
 
 
 class Number(Output):
-    """It learns standardised labels, so that prices and shares suit the same learning rate."""
+    """Learns standardised labels, so that labels of any scale suit the same learning rate."""
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         mean, spread = self.target.moments

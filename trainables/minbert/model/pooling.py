@@ -1,4 +1,4 @@
-"""From the states of a text's tokens to one vector."""
+"""The poolings, each of which turns the states of a text's tokens into one vector."""
 
 import math
 from collections.abc import Callable
@@ -68,7 +68,7 @@ def first_last_pool(encoded: Encoded) -> Tensor:
 
 
 def attention_pool(encoded: Encoded) -> Tensor:
-    """A softmax over tokens. The query starts at zero, which is the mean."""
+    """Weight the tokens by a softmax with a learned query. At zero, that is their mean."""
     assert encoded.query is not None
     batch = encoded.batch
     if batch.is_padded:
@@ -86,7 +86,7 @@ class Pooling:
     pool: Callable[[Encoded], Tensor]  # -> [texts, hidden]
     cls_only: bool = False  # the last layer can skip every other token
     uses_first: bool = False  # it needs `first_mean`
-    learned: bool = False  # so its vectors cannot be cached, only the states below it
+    learned: bool = False  # its vectors cannot be cached, but the states that it reads can
 
 
 POOLINGS = {

@@ -13,12 +13,11 @@ from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
 from trainables.minbert.features.texts import Text, load_tasks
+from trainables.minbert.hardware import Hardware, advice_on_memory, claim
 from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS
-from trainables.minbert.training.hardware import Hardware, advice_on_memory, claim
-from trainables.minbert.training.placement import place
 from trainables.minbert.training.timing import Stopwatch, count_tokens
-from trainables.minbert.training.trial_model import TrialModel
+from trainables.minbert.training.trial_model import TrialModel, place
 from trainables.trial import Trial
 
 FLOAT_BYTES = 4
@@ -47,7 +46,7 @@ def plan(configs: list[FetchedConfig], trial: Trial) -> CostEstimate:
 
 
 def _job_cost(job: shards.ShardJob, stopwatch: Stopwatch, trial: Trial) -> tuple[float, float]:
-    """Seconds and bytes, for the entries that the cache lacks."""
+    """Estimate the seconds and bytes of a job's entries that the cache lacks."""
     encoding, texts = shards.Encoding(**job["encoding"]), job["texts"]
     hardware = claim(encoding.device, encoding.precision, trial)
     settled = replace(encoding, device=hardware.device, precision=hardware.precision)
@@ -66,7 +65,7 @@ def _entry_bytes(encoding: shards.Encoding, texts: list[Text], depth: int) -> in
 
 
 def _stage_bytes(settings: Settings, weights: int) -> int:
-    """A contrastive stage leaves its encoder in the cache, and that encoder's output."""
+    """Estimate what a contrastive stage adds to the cache: its encoder, and that one's output."""
     if not settings.contrastive:
         return 0
     return weights * (len(settings.stages) > 1) + sum(
@@ -78,7 +77,7 @@ def _stage_bytes(settings: Settings, weights: int) -> int:
 
 
 def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[int, int]:
-    """The chosen weights, and a checkpoint."""
+    """Return the sizes of a trial's kept weights and of its checkpoint."""
     modules: list[nn.Module] = [
         TrialModel(settings, load_tasks(settings), hardware, cache, 0).heads
     ]

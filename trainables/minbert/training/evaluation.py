@@ -9,7 +9,8 @@ from trainables.data import metrics
 from trainables.data.tasks import Task
 from trainables.minbert.config.relevance import losses
 from trainables.minbert.config.settings import Stage
-from trainables.minbert.training.trial_model import IndexedRows, TrialModel
+from trainables.minbert.features.readers import IndexedRows
+from trainables.minbert.training.trial_model import TrialModel
 
 Predictions = dict[str, np.ndarray]  # by task: probabilities, or numbers
 
@@ -39,7 +40,7 @@ class Evaluation:
         }
 
     def calibrate(self, predictions: Predictions) -> None:
-        """Heads that need a threshold choose it here."""
+        """Let each head that needs thresholds choose them on val."""
         assert self.split == "val"
         for task in self.model.tasks:
             if np.isfinite(predicted := predictions[task.name]).all():

@@ -1,6 +1,8 @@
 """The training loop, which is the same for every stage."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
@@ -8,17 +10,40 @@ from typing import Any
 
 import torch
 
+from trainables.contract import RUNGS
 from trainables.minbert.config.settings import Stage
+from trainables.minbert.schedules import Draw, draw_steps, rate_factor, steps_per_epoch, stream_seed
 from trainables.minbert.training.evaluation import Evaluation, Predictions
 from trainables.minbert.training.optimizer import AdamW
-from trainables.minbert.training.randomness import stream_seed
-from trainables.minbert.training.schedules import rate_factor
 from trainables.minbert.training.stage_loss import build_stage_loss
-from trainables.minbert.training.task_sampling import Draw, draw_steps
-from trainables.minbert.training.timeline import Timeline
 from trainables.minbert.training.trial_model import TrialModel
 
 Update = dict[str, Any]
+LOSS_STEPS = 100  # a stage that trains the encoder yields its loss, and may save, this often
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The steps of a stage, and after which of them it scores val or yields an update."""
+
+    epoch: int  # steps in each
+    total: int
+    warmup: int
+    scored: frozenset[int]  # after these steps, val is scored
+    yielded: frozenset[int]  # after these, an update is yielded
+
+    @classmethod
+    def of(cls, stage: Stage, sizes: list[int], is_last: bool) -> "Timeline":
+        epoch = steps_per_epoch(sizes, stage.batch_size, stage.accumulation)
+        total = epoch * stage.epochs
+        ends = set(range(epoch, total + 1, epoch))
+        if is_last:
+            scored = ends | {math.ceil(total * rung) for rung in RUNGS}
+        else:  # before any head is trained, scores would say nothing
+            scored = set() if stage.name == "contrastive" else ends
+        between = () if stage.name == "frozen" else range(LOSS_STEPS, total, LOSS_STEPS)
+        warmup = min(round(stage.warmup * total), total - 1)
+        return cls(epoch, total, warmup, frozenset(scored), frozenset({*ends, *scored, *between}))
 
 
 class Loop:

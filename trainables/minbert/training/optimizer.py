@@ -16,7 +16,7 @@ FEW_TENSORS = 4  # as in a step of one head, where a call to torch's AdamW outwe
 def adamw_update(
     weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor, step: int, lr: float, decay: float
 ) -> None:
-    """The definition, with the bias correction in the step size (Kingma and Ba 2015, section 2)."""
+    """Apply one AdamW step, with the bias correction in the step size (Kingma and Ba 2015)."""
     mean.lerp_(grad, 1 - BETA1)
     square.mul_(BETA2).addcmul_(grad, grad, value=1 - BETA2)
     step_size = lr * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
@@ -24,8 +24,9 @@ def adamw_update(
 
 
 class AdamW:
-    """Only matrices decay. A step skips any parameter that got no gradient, such as the head of
-    another task. Nothing here reads a value back from the device.
+    """AdamW that decays only matrices, and never reads a value back from the device.
+
+    A step skips any parameter that got no gradient, such as the head of another task.
     """
 
     def __init__(
@@ -50,8 +51,10 @@ class AdamW:
 
     @torch.no_grad()
     def step(self, lr: float, loss_weight: float = 1.0) -> None:
-        """Apply the gradients, and clear them. The clipping norm grows with the loss's weight,
-        which clipping would otherwise undo."""
+        """Apply the gradients, and clear them.
+
+        The clipping norm grows with `loss_weight`, since clipping would otherwise undo the weight.
+        """
         grads = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
         if not grads:
             return
@@ -73,7 +76,7 @@ class AdamW:
             update(group, step, lr, decay, divisor, overflow)
 
     def _inspect(self, grads: list[Tensor], weight: float) -> tuple[Tensor | None, Tensor | None]:
-        """What to divide the gradients by, and whether fp16 overflowed."""
+        """Return what to divide the gradients by, and whether fp16 overflowed."""
         scale = self.loss_scale
         if scale is None and not self.max_grad_norm:
             return None, None
@@ -99,8 +102,10 @@ class AdamW:
     def _update_fused(
         self, group: list[Any], step: int, lr: float, decay: float, divisor: Any, overflow: Any
     ) -> None:
-        """One pass over memory. torch corrects the second moment before it adds eps, so its
-        kernel gives `adamw_update` when eps is corrected too."""
+        """Do `adamw_update` with torch's fused kernel, in one pass over memory.
+
+        torch corrects the second moment before it adds eps, so eps must be corrected too.
+        """
         weights, grads, means, squares = map(list, zip(*group, strict=True))
         # torch adds 1 to each count before it uses it.
         steps = list(torch.full((len(group),), step - 1.0, device=self.device).unbind())

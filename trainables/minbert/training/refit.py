@@ -1,4 +1,4 @@
-"""Training a chosen replicate once more, on the rows that chose it too."""
+"""Training a chosen replicate again, on train and val together."""
 
 import math
 from dataclasses import replace
@@ -14,12 +14,10 @@ from trainables.data.tasks import Split, Task
 from trainables.errors import InputError
 from trainables.minbert.config.settings import parse
 from trainables.minbert.features.texts import load_tasks
-from trainables.minbert.model.saved import save_model
+from trainables.minbert.hardware import advice_on_memory
 from trainables.minbert.training.evaluation import Evaluation
-from trainables.minbert.training.hardware import advice_on_memory
 from trainables.minbert.training.loop import Loop
-from trainables.minbert.training.placement import place
-from trainables.minbert.training.trial_model import TrialModel
+from trainables.minbert.training.trial_model import TrialModel, place
 from trainables.trial import Trial
 
 
@@ -30,9 +28,10 @@ class Refit(TypedDict):
 
 
 def refit(config: FetchedConfig, seed: int, epochs: int, chosen: Path, trial: Trial) -> Refit:
-    """Saves the model in `trial.new_weights()`. `chosen` is the folder that the replicate kept.
+    """Train again, and save the model in `trial.new_weights()`.
 
-    The last stage keeps its whole schedule and stops after `epochs`, as the chosen weights did.
+    `chosen` is the folder that the replicate kept. The last stage keeps its whole schedule and
+    stops after `epochs`, as the chosen weights did.
     """
     settings = parse(config)
     hardware = place(settings, trial)
@@ -47,11 +46,11 @@ def refit(config: FetchedConfig, seed: int, epochs: int, chosen: Path, trial: Tr
                     raise InputError("the refit diverged. Export the model without --refit.")
                 if loop.is_last and update["epoch"] >= epochs:
                     break
-        # Val is now trained on, and would give thresholds that are too sure.
+        # Thresholds cannot be chosen on val, which is now trained on, so keep the replicate's.
         kept = load_file(chosen / "heads.safetensors")
         model.load({"heads": {name: kept[name] for name in kept if name.endswith("thresholds")}})
         heldout = Evaluation.of(model, settings.stages[-1], "heldout")
-        save_model(trial.new_weights(), model, heldout.losses)
+        model.save(trial.new_weights(), heldout.losses)
         done = Refit(epochs=epochs, rows={task.name: len(task.train) for task in tasks})
         if not settings.folds and settings.val != "dev":
             done["scores"] = heldout.score(heldout.predict())
@@ -59,7 +58,7 @@ def refit(config: FetchedConfig, seed: int, epochs: int, chosen: Path, trial: Tr
 
 
 def _with_more_rows(task: Task, with_heldout: bool) -> Task:
-    used = [task.train, task.val, *[task.heldout] * with_heldout]
+    used = [task.train, task.val, task.heldout] if with_heldout else [task.train, task.val]
     columns = zip(*(split.texts for split in used), strict=True)
     texts = tuple([text for texts in column for text in texts] for column in columns)
     train = Split(texts, np.concatenate([split.labels for split in used]))

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainables.data.tasks import Task
+from trainables.data.tasks import Columns, Task
 from trainables.minbert.config.settings import Contrastive, Finetune, Stage, Supervised
-from trainables.minbert.features.texts import Columns, contrastive_examples
+from trainables.minbert.features.texts import contrastive_examples
 from trainables.minbert.model.dropout import dropout
 from trainables.minbert.model.heads import seeded_linear
-from trainables.minbert.model.losses import nt_xent
-from trainables.minbert.training.randomness import stream_seed
+from trainables.minbert.model.outputs import nt_xent
+from trainables.minbert.schedules import stream_seed
 from trainables.minbert.training.trial_model import TrialModel
 
 
@@ -99,6 +99,6 @@ def _criterion(
 
 
 def balanced_weights(task: Task) -> np.ndarray:
-    """Each class counts the same in all, and the mean over rows is 1."""
+    """Return weights that make each class count equally, and that average 1 over the rows."""
     counts = np.bincount(task.train.labels, minlength=len(task.classes))
     return (counts.sum() / np.count_nonzero(counts) / counts.clip(1)).astype(np.float32)

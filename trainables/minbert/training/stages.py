@@ -11,14 +11,11 @@ from trainables.errors import InputError, suggest
 from trainables.minbert.config.relevance import supervising
 from trainables.minbert.config.settings import Settings, Stage, parse
 from trainables.minbert.features.texts import load_tasks
-from trainables.minbert.model.saved import save_model
-from trainables.minbert.training.checkpoints import Checkpoints, read_state
+from trainables.minbert.hardware import advice_on_memory
+from trainables.minbert.training.checkpoints import Checkpoints, read_state, share_stage
 from trainables.minbert.training.evaluation import Evaluation, Predictions
-from trainables.minbert.training.hardware import advice_on_memory
 from trainables.minbert.training.loop import Loop, Update
-from trainables.minbert.training.placement import place
-from trainables.minbert.training.shared_stages import share_stage
-from trainables.minbert.training.trial_model import TrialModel
+from trainables.minbert.training.trial_model import TrialModel, place
 from trainables.trial import Trial
 
 BEST = "report"  # the key of the best epoch's update in stored checkpoints
@@ -104,8 +101,8 @@ class Training:
         if stage.name == "frozen":
             weights.pop("encoder", None)
         return {
-            part: {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
-            for part, tensors in weights.items()
+            module: {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+            for module, tensors in weights.items()
         }
 
     def _state(self, loop: Loop) -> dict[str, Any]:
@@ -130,7 +127,7 @@ class Training:
         else:
             predictions = heldout.predict()
         self._save_predictions(heldout, predictions)
-        save_model(self.trial.new_weights(), model, heldout.losses)
+        model.save(self.trial.new_weights(), heldout.losses)
         return update | heldout.score(predictions)
 
     def _save_predictions(self, heldout: Evaluation, predictions: Predictions) -> None:

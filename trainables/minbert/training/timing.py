@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from trainables.cache import Cache
-from trainables.data.tasks import Split, Task
+from trainables.data.tasks import Columns, Split, Task
 from trainables.digests import digest
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import STAGES, Contrastive, Settings, Stage
@@ -24,20 +24,17 @@ from trainables.minbert.features.shards import (
     characters,
 )
 from trainables.minbert.features.texts import (
-    Columns,
     Text,
     contrastive_examples,
     distinct,
     load_tasks,
 )
 from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.hardware import Hardware
 from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.graphs import CAPTURE_AT
-from trainables.minbert.training.hardware import Hardware
-from trainables.minbert.training.loop import Loop
-from trainables.minbert.training.randomness import stream_seed
-from trainables.minbert.training.task_sampling import draw_steps
-from trainables.minbert.training.timeline import Timeline
+from trainables.minbert.schedules import draw_steps, stream_seed
+from trainables.minbert.training.loop import Loop, Timeline
 from trainables.minbert.training.trial_model import TrialModel
 
 SAMPLED_TEXTS = 400  # to learn how many tokens a character makes
@@ -56,7 +53,7 @@ class Pace:
 
 
 class Stopwatch:
-    """Remembers its measurements, since most arms differ in nothing that takes time."""
+    """Times trials, and reuses its measurements for arms that differ in nothing that takes time."""
 
     def __init__(self, scratch: Cache) -> None:
         self.scratch = scratch
@@ -64,7 +61,7 @@ class Stopwatch:
         self._token_seconds: dict[str, float] = {}
 
     def trial_seconds(self, settings: Settings, hardware: Hardware) -> tuple[float, float]:
-        """An unpruned search trial, and a replicate."""
+        """Estimate the seconds of an unpruned search trial, and of a replicate."""
         tasks, search, heldout = load_tasks(settings), 0.0, 0.0
         for stage in settings.stages:
             pace = self._pace(settings, stage, hardware)
@@ -84,6 +81,7 @@ class Stopwatch:
     def pass_seconds(
         self, encoding: Encoding, texts: list[Text], depths: list[int], hardware: Hardware
     ) -> float:
+        """Estimate the seconds that the frozen encoder takes for these texts."""
         key = digest([vars(encoding), len(texts[0]), _mean_length(encoding, texts) > 100])
         if key not in self._token_seconds:
             sample = texts[: _timed_count(encoding, texts, hardware)]
@@ -95,7 +93,7 @@ class Stopwatch:
         return float(share * self._token_seconds[key] * count_tokens(encoding, texts))
 
     def _own_pass_seconds(self, settings: Settings, stage: Stage, hardware: Hardware) -> float:
-        """After a contrastive stage, no job can have encoded the texts beforehand."""
+        """Estimate the encoder pass that a trial must run itself, after a contrastive stage."""
         depth = cached_depth(settings, stage)
         if depth is None or not settings.contrastive:
             return 0.0
@@ -103,7 +101,7 @@ class Stopwatch:
         return sum(self.pass_seconds(encoding, texts, [depth], hardware) for texts in splits)
 
     def _pace(self, settings: Settings, stage: Stage, hardware: Hardware) -> Pace:
-        # Settings that cost no time are evened out. A rate only matters as zero or not.
+        # Settings that cost no time get fixed values. A dropout rate counts only as zero or not.
         even: dict[str, Any] = dict.fromkeys(["lr", "temperature", "warmup", "weight_decay"], 1e-5)
         even |= {"epochs": 1, "schedule": "constant", "task_sampling": "proportional"}
         written = dict(settings) | dict(stage)
@@ -127,7 +125,8 @@ def _measure(settings: Settings, hardware: Hardware, scratch: Cache) -> Pace:
     # A stage that reads from the cache would first have all its rows encoded.
     if cached_depth(settings, stage) is not None:
         tasks = [
-            replace(task, train=_head(task.train, stage.batch_size), pool=()) for task in tasks
+            replace(task, train=_first_rows(task.train, stage.batch_size), pool=())
+            for task in tasks
         ]
     for _ in range(2):  # the first fills the caches, as an earlier trial would
         start = time.perf_counter()
@@ -167,7 +166,7 @@ def _row_seconds(loop: Loop, task: Task, is_cached: bool) -> float:
     joint = model.settings.pair_input == "joint"
     rows = _sequences(task.val.texts, joint=True)
     count = _timed_count(encoding, rows, model.hardware)
-    sample = _head(task.train, count) if is_cached else _head(task.val, count)
+    sample = _first_rows(task.train, count) if is_cached else _first_rows(task.val, count)
     examples = model.rows(sample.texts, loop.stage)
     predict = partial(examples.predict, model.heads.by_task[task.name], "mse")
     seconds = _time(predict, model.hardware)
@@ -200,7 +199,7 @@ def _sources(settings: Settings, stage: Stage, tasks: list[Task]) -> dict[str, C
 
 
 def _batches(settings: Settings, stage: Stage, sizes: dict[str, int]) -> dict[str, float]:
-    """How many full batches the stage takes from each source, judged by one epoch."""
+    """Estimate from one epoch how many full batches the stage takes from each source."""
     rows: Counter[int] = Counter()
     for ((source, drawn),) in draw_steps(sizes, settings.task_sampling, 1, stage.batch_size, 1, 0):
         rows[source] += len(drawn)
@@ -210,7 +209,7 @@ def _batches(settings: Settings, stage: Stage, sizes: dict[str, int]) -> dict[st
     }
 
 
-def _head(split: Split, rows: int) -> Split:
+def _first_rows(split: Split, rows: int) -> Split:
     return Split(tuple(column[:rows] for column in split.texts), split.labels[:rows])
 
 
@@ -228,7 +227,7 @@ def _mean_length(encoding: Encoding, texts: list[Text]) -> float:
 
 
 def count_tokens(encoding: Encoding, texts: list[Text]) -> float:
-    """An estimate, from the first texts."""
+    """Estimate the number of tokens in the texts from the first few hundred."""
     sample = texts[:SAMPLED_TEXTS]
     tokens = tokenize(encoding.model, sample, encoding.max_length).lengths.sum()
     return float(tokens * sum(map(characters, texts)) / sum(map(characters, sample)))

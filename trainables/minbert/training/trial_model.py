@@ -1,55 +1,48 @@
 """A trial's model: heads, and an encoder that is loaded only if something has to run it."""
 
 import copy
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from trainables.cache import Cache
-from trainables.data.tasks import Task
+from trainables.data.tasks import Columns, Task
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Settings, Stage
-from trainables.minbert.features.encoder_pass import shard_folders
+from trainables.minbert.features.encoder_pass import GPU_NOTE, shard_folders
 from trainables.minbert.features.readers import (
+    IndexedRows,
     Network,
     Reader,
     StateReader,
     TokenReader,
     VectorReader,
 )
-from trainables.minbert.features.shards import POOLED, Encoding, cached_depth, cut_shards
-from trainables.minbert.features.texts import Columns, Text, distinct
+from trainables.minbert.features.shards import (
+    POOLED,
+    Encoding,
+    cached_depth,
+    cached_splits,
+    cut_shards,
+)
+from trainables.minbert.features.texts import Text, distinct
 from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.hardware import Hardware, claim
 from trainables.minbert.model.bert import Bert
 from trainables.minbert.model.encoders import Encoder, pretrained_encoder
 from trainables.minbert.model.graphs import Graphs, worker_graphs
-from trainables.minbert.model.heads import Head, Heads, Target
-from trainables.minbert.training.hardware import Hardware
+from trainables.minbert.model.heads import Heads
+from trainables.minbert.model.outputs import Target
+from trainables.minbert.saved import Weights, save_model
+from trainables.trial import Trial
 
-Weights = dict[str, dict[str, Tensor]]  # "heads" and, once a stage has changed it, "encoder"
+logger = logging.getLogger(__name__)
+
 GRAPH_DEVICES = ("cuda",)
-PREDICTED_ROWS = 4096  # at a time, since a pair's features are several vectors wide
-
-
-@dataclass(frozen=True)
-class IndexedRows:
-    """Examples, as indices into the texts of a reader."""
-
-    reader: Reader
-    indices: np.ndarray  # [rows, texts per row]
-
-    def read(self, rows: list[int], rate: float) -> Tensor:
-        return self.reader.read_rows(self.indices[rows], rate)
-
-    @torch.no_grad()
-    def predict(self, head: Head, loss: str) -> np.ndarray:
-        vectors = self.reader.read_all()
-        chunks = self.reader.hardware.tensor(self.indices).split(PREDICTED_ROWS)
-        return torch.cat([head.predict(vectors[chunk], loss) for chunk in chunks]).cpu().numpy()
 
 
 class TrialModel:
@@ -72,7 +65,7 @@ class TrialModel:
         self.trained: str | None = None  # names the changed encoder in cache keys
 
     def encoder(self) -> Encoder:
-        """For reading only."""
+        """Return the encoder as the stages so far have left it. Callers must not change it."""
         if self.changed_encoder is not None:
             return self.changed_encoder
         settings = self.settings
@@ -89,7 +82,7 @@ class TrialModel:
     def rows(
         self, columns: Columns, stage: Stage, separate: bool = False, pool: Sequence[Columns] = ()
     ) -> IndexedRows:
-        """These examples, read in the cheapest way that the stage allows. See `Task.pool`."""
+        """Return these examples with the cheapest reader that the stage allows. See `Task.pool`."""
         inputs = distinct(columns, self.settings.pair_input == "joint" and not separate)
         return IndexedRows(self._reader(inputs.texts, stage, pool), inputs.rows)
 
@@ -119,14 +112,51 @@ class TrialModel:
         return StateReader(shards, depth, network, picked)
 
     def weights(self) -> Weights:
-        """Views of the live tensors."""
+        """Return views of the live tensors that training can have changed."""
         weights = {"heads": self.heads.state_dict()}
         if self.changed_encoder is not None:
             weights["encoder"] = self.changed_encoder.state_dict()
         return weights
+
+    def save(self, folder: Path, losses: dict[str, str]) -> None:
+        targets = [head.target for head in self.heads.by_task.values()]
+        save_model(folder, self.settings, self.encoder_hardware, self.weights(), targets, losses)
 
     def load(self, weights: Weights) -> None:
         # The contrastive stage passes on the pooling's query alone.
         self.heads.load_state_dict(weights["heads"], strict=False)
         if "encoder" in weights:
             self.trainable_encoder().load_state_dict(weights["encoder"])
+
+
+def place(settings: Settings, trial: Trial) -> Hardware:
+    """Choose the hardware of a trial's encoder, and set this process up for it.
+
+    A trial that trains only heads needs no GPU of its own to read what a GPU has encoded.
+    """
+    gpu, _, fastest = trial.prepared.get(GPU_NOTE, "").rpartition(", ")
+    if trial.gpus or settings.trains_encoder or settings.device in ("cpu", "mps") or not gpu:
+        is_ours = settings.encoder == "minbert"  # other architectures may lack such kernels
+        return claim(settings.device, settings.precision, trial, is_ours and settings.deterministic)
+    hardware = Hardware("cuda", fastest if settings.precision == "auto" else settings.precision)
+    if _is_cached(settings, hardware, trial):
+        claim("cpu", "fp32", trial)
+        trial.notes.update(device=gpu, precision=hardware.precision)
+        return hardware
+    logger.warning(
+        "The GPU has not encoded this trial's texts, or the cache was cleared, so the CPU encodes "
+        "them. To give each trial a part of the GPU, set resources: {gpu: 0.25}."
+    )
+    return claim("cpu", settings.precision.replace("tf32", "fp32"), trial)
+
+
+def _is_cached(settings: Settings, hardware: Hardware, trial: Trial) -> bool:
+    """Return whether the cache holds every shard of a frozen trial, as encoded on `hardware`."""
+    (stage,) = settings.stages
+    encoding = replace(Encoding.of(settings), **vars(hardware))
+    depth = cached_depth(settings, stage) or POOLED
+    return all(
+        trial.shared.has(*encoding.entry(texts, depth))
+        for split in cached_splits(settings, stage)
+        for texts in cut_shards(split, on_gpu=True)
+    )

@@ -1,4 +1,4 @@
-"""From a checked config to one that a trial can run: every file at hand, every error found."""
+"""Fetching a checked config's model and data, and finding the mistakes that only they can show."""
 
 import functools
 import json
@@ -53,7 +53,7 @@ def _fetch_positives(positives: str) -> str | Path:
 
 
 def _check_model(checked: CheckedConfig, files: list[Path]) -> int:
-    """Returns the most tokens that it takes."""
+    """Refuse settings that do not suit the model, and return its limit on tokens."""
     name = checked["model"]
     if checked["encoder"] == "minbert" and (fault := _why_not_bert(files)):
         raise InputError(
@@ -81,8 +81,10 @@ def _check_model(checked: CheckedConfig, files: list[Path]) -> int:
 
 @functools.cache
 def _try_out(files: tuple[Path, ...]) -> tuple[bool, int]:
-    """Whether it has a pooler, and its skipped positions. Only loading it tells, and what would
-    fail in every trial then fails once, before them."""
+    """Load a model with transformers. Return whether it has a pooler, and its skipped positions.
+
+    A model that cannot be loaded then fails once, here, and not in every trial.
+    """
     from trainables.minbert.features.tokens import load_tokenizer
     from trainables.minbert.model.huggingface import HuggingFaceEncoder
 

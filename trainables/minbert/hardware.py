@@ -33,7 +33,10 @@ class Hardware:
     precision: str
 
     def autocast(self) -> torch.autocast:
-        """Weights are cast once per outermost context, so wrap whole passes in it."""
+        """Return the context in which matrix products have this precision.
+
+        Weights are cast once per outermost context, so wrap whole passes in it.
+        """
         is_reduced = DTYPES[self.precision] != torch.float32
         return torch.autocast(
             self.device, DTYPES[self.precision] if is_reduced else None, is_reduced
@@ -52,7 +55,7 @@ class Hardware:
             getattr(torch, self.device).manual_seed(seed)
 
     def undoing_draws(self) -> AbstractContextManager[None]:
-        """Afterwards, the random generators are as they were before."""
+        """Return a context that restores the random generators when it ends."""
         return torch.random.fork_rng([torch.cuda.current_device()] if self.device == "cuda" else [])
 
     def describe(self) -> str:
@@ -76,7 +79,7 @@ def claim(device: str, precision: str, trial: Trial, deterministic: bool = False
 
 @functools.cache
 def cuda_fault() -> str:
-    """Why torch cannot compute on this machine's GPU, and what to install. Empty if it can."""
+    """Return why torch cannot use this machine's GPU and what to install, or "" if it can."""
     build = f"torch {torch.__version__}"
     if not (torch.version.cuda or torch.version.hip):
         return f"{build} is built without CUDA, so it cannot use a GPU. Install a CUDA build."
@@ -94,6 +97,7 @@ def cuda_fault() -> str:
 
 
 def choose(device: str, precision: str) -> Hardware:
+    """Resolve `auto` in the device and the precision, and refuse what this machine lacks."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     if device == "auto":
         device = next(name for name, is_there in available.items() if is_there)
@@ -114,7 +118,7 @@ def choose(device: str, precision: str) -> Hardware:
 
 @functools.cache
 def is_ampere() -> bool:
-    """Whether the GPU is recent enough for bf16 and flash attention."""
+    """Return whether the GPU is recent enough for bf16 and flash attention."""
     return torch.cuda.get_device_capability()[0] >= 8
 
 
@@ -146,7 +150,7 @@ def _product_seconds(precision: str) -> float:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, so each step would fault its tensors in afresh."""
+    """Make glibc keep freed blocks, or each step would page its tensors in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4  # from malloc.h
         libc = ctypes.CDLL(None)
@@ -164,6 +168,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 @contextmanager
 def advice_on_memory() -> Iterator[None]:
+    """Turn a lack of memory into a MemoryError that names the settings to lower."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:

@@ -11,7 +11,7 @@ CONTEXT_BYTES = 2**30  # CUDA's own, with its libraries' working memory
 SCORING_BYTES = 32_768 * 40  # per hidden unit: one layer's activations for a batch of val
 ACTIVATION_BYTES = 60  # per token, layer and hidden unit, in half precision
 CHARACTERS_PER_TOKEN = 4
-BUSY_PARAMETERS = 40e6  # in its layers; a smaller model's step is shorter than Python's part in it
+BUSY_PARAMETERS = 40e6  # in the layers; with fewer, the GPU mostly waits for Python
 
 
 def _layer_parameters(settings: Settings) -> int:
@@ -23,12 +23,14 @@ def _has_graphs(settings: Settings) -> bool:
 
 
 def gpu_share(settings: Settings) -> float:
+    """Return the share of a GPU's time that one trial keeps busy."""
     if settings.device in ("cpu", "mps") or not settings.trains_encoder:
         return 0
     return 1 if _has_graphs(settings) and _layer_parameters(settings) >= BUSY_PARAMETERS else 0.25
 
 
 def gpu_memory(settings: Settings) -> int:
+    """Estimate the bytes of GPU memory that one trial needs."""
     hidden, layers = pretrained.hidden_size(settings.model), pretrained.layer_count(settings.model)
     words = pretrained.read_config(settings.model).get("vocab_size", 30522)
     weights = 4 * (_layer_parameters(settings) + words * hidden)
@@ -47,7 +49,7 @@ def gpu_memory(settings: Settings) -> int:
 
 
 def _batch_tokens(settings: Settings, stage: Stage) -> float:
-    """Of a long batch of the task with the longest rows."""
+    """Estimate the tokens in a long batch of the task with the longest rows."""
     if not isinstance(stage, Contrastive | Finetune):
         return 0
     most = 0.0

@@ -1,10 +1,55 @@
-"""Which task each batch of a stage comes from, and which rows it holds."""
+"""What each step of a stage gets: its random seed, its learning rate, and its task and rows."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from trainables.minbert.training.randomness import stream_seed
+
+def stream_seed(seed: int, *names: object) -> int:
+    """Return the seed of the random stream with these names.
+
+    Every draw is seeded by what it is for, never by what was drawn before. So a setting cannot
+    shift an unrelated draw, and a checkpoint needs no random state.
+    """
+    text = repr((int(seed), *names)).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
+
+
+Decay = Callable[[int, int, int], float]  # step, warmup steps, total steps -> share of the peak
+
+
+def linear(step: int, warmup: int, total: int) -> float:
+    return (total - step) / (total - warmup)
+
+
+def constant(step: int, warmup: int, total: int) -> float:
+    return 1.0
+
+
+def cosine(step: int, warmup: int, total: int) -> float:
+    return (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2
+
+
+def inverse_sqrt(step: int, warmup: int, total: int) -> float:
+    # The warmup sets the time scale. Without one, a scale of a single step would leave
+    # almost no learning rate, so a tenth of the stage stands in.
+    scale = warmup or total / 10
+    return math.sqrt(scale / (scale + step - warmup))
+
+
+SCHEDULES: dict[str, Decay] = {
+    "linear": linear,
+    "constant": constant,
+    "cosine": cosine,
+    "inverse_sqrt": inverse_sqrt,
+}
+
+
+def rate_factor(schedule: str, step: int, warmup: int, total: int) -> float:
+    """Return the share of the peak rate at `step` (from 0): a linear warmup, then a decay."""
+    return step / warmup if step < warmup else SCHEDULES[schedule](step, warmup, total)
+
 
 # Batches per task, this epoch, all epochs, a random stream -> the task of each of its batches.
 Sampling = Callable[[Sequence[int], int, int, Random], list[int]]
@@ -22,9 +67,10 @@ def round_robin(batches: Sequence[int], epoch: int, epochs: int, random: Random)
 
 
 def annealed(batches: Sequence[int], epoch: int, epochs: int, random: Random) -> list[int]:
-    """Chances go as size ** a, with a falling from 1 to 0.2 (Stickland and Murray 2019).
+    """Draw tasks in proportion to size ** a, where a falls from 1 to 0.2.
 
-    They lower it once an epoch. Here it falls with every batch, so one epoch anneals too.
+    Stickland and Murray (2019) lower it once an epoch. Here it falls with every batch, so that a
+    single epoch anneals too.
     """
     total = sum(batches)
     powers = (1 - 0.8 * (epoch + turn / total) / epochs for turn in range(total))
@@ -48,7 +94,7 @@ def steps_per_epoch(sizes: Sequence[int], batch_size: int, accumulation: int) ->
 def draw_steps(
     sizes: dict[str, int], sampling: str, epochs: int, batch_size: int, accumulation: int, seed: int
 ) -> Iterator[list[Draw]]:
-    """The batches of each optimizer step. An epoch has as many as one pass over every task."""
+    """Yield each optimizer step's batches. An epoch has as many as one pass over every task."""
     counts = [math.ceil(size / batch_size) for size in sizes.values()]
     rows = [_batches(size, batch_size, stream_seed(seed, name)) for name, size in sizes.items()]
     for epoch in range(epochs):

@@ -11,32 +11,44 @@ from typing import Any
 
 import numpy as np
 from safetensors.torch import load_file, save
+from torch import Tensor
 
+from trainables.data.tasks import Columns
 from trainables.errors import InputError, suggest
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Settings
-from trainables.minbert.features.readers import Network, TokenReader
-from trainables.minbert.features.texts import Columns, distinct
-from trainables.minbert.features.tokens import tokenize
+from trainables.minbert.features.readers import IndexedRows, Network, TokenReader
+from trainables.minbert.features.texts import distinct
+from trainables.minbert.features.tokens import load_tokenizer, tokenize
+from trainables.minbert.hardware import Hardware, choose
 from trainables.minbert.model.encoders import own_encoder, save_pretrained
-from trainables.minbert.model.heads import Heads, Target
-from trainables.minbert.training.hardware import Hardware, choose
-from trainables.minbert.training.trial_model import IndexedRows, TrialModel
+from trainables.minbert.model.heads import Heads
+from trainables.minbert.model.outputs import Target
 
 FORMAT_VERSION = 2  # 1 lacks some fields of a Target, which have defaults
 DESCRIPTION = "model.json"
 
+Weights = dict[str, dict[str, Tensor]]  # "heads" and, once a stage has changed it, "encoder"
 
-def save_model(folder: Path, model: TrialModel, losses: dict[str, str]) -> None:
-    for part, tensors in model.weights().items():
+
+def save_model(
+    folder: Path,
+    settings: Settings,
+    hardware: Hardware,
+    weights: Weights,
+    targets: list[Target],
+    losses: dict[str, str],
+) -> None:
+    """Write a weights folder. `losses` holds the similarity loss that last trained each task."""
+    for name, tensors in weights.items():
         # Written by Python, so that a full disk is an OSError.
-        (folder / f"{part}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
-    stages = [{"name": stage.name, **dict(stage)} for stage in model.settings.stages]
-    settings = model.settings.general() | vars(model.encoder_hardware) | {"stages": stages}
+        (folder / f"{name}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
+    stages = [{"name": stage.name, **dict(stage)} for stage in settings.stages]
+    stored = settings.general() | vars(hardware) | {"stages": stages}
     description = {
         "format_version": FORMAT_VERSION,
-        "settings": {key: settings[key] for key in settings if key not in ("model", "tasks")},
-        "tasks": [asdict(head.target) for head in model.heads.by_task.values()],
+        "settings": {key: stored[key] for key in stored if key not in ("model", "tasks")},
+        "tasks": [asdict(target) for target in targets],
         "losses": losses,
     }
     text = json.dumps(description, indent=2, default=lambda path: path.name)
@@ -64,7 +76,7 @@ class SavedModel:
         self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
 
     def predict(self, task: str, columns: Columns) -> np.ndarray:
-        """Probabilities [rows, classes], or numbers [rows] on the task's scale."""
+        """Return probabilities [rows, classes], or numbers [rows] on the task's scale."""
         if task not in self.tasks:
             raise InputError(f'The model has no task "{task}". {suggest(task, self.tasks)}')
         target = self.tasks[task]
@@ -79,16 +91,17 @@ class SavedModel:
         return rows.predict(self._heads.by_task[task], self._losses[task])
 
     def decide(self, task: str, predicted: np.ndarray) -> np.ndarray:
-        """From what `predict` gave to the form of the task's labels."""
+        """Turn what `predict` returned into answers in the form of the task's labels."""
         return self._heads.by_task[task].output.decide(predicted)
 
     def save_encoder(self, folder: Path) -> None:
         """Write the encoder and its tokenizer in Hugging Face's layout."""
         save_pretrained(self._encoder, self._files, Path(folder))
+        load_tokenizer(self._files).save_pretrained(folder)
 
 
 def load_model(weights_folder: Path, model_folder: Path, device: str = "auto") -> SavedModel:
-    """`model_folder` is the pretrained checkpoint, or what `save_encoder` wrote."""
+    """Load a trial's weights on top of the pretrained checkpoint, or on an exported encoder."""
     return SavedModel(Path(weights_folder), Path(model_folder), device)
 
 
@@ -108,6 +121,9 @@ def _target(task: dict[str, Any]) -> Target:
 
 
 def _hardware(device: str, trained_in: str) -> Hardware:
-    """The training's precision gives its very predictions, so keep it where it runs well."""
+    """Choose the training's precision if it is the device's fastest, and fp32 otherwise.
+
+    In the training's precision, a model repeats its trial's predictions exactly.
+    """
     fastest = choose(device, "auto")
     return fastest if fastest.precision == trained_in else Hardware(fastest.device, "fp32")
