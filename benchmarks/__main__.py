@@ -43,7 +43,7 @@ def main() -> None:
     from benchmarks.bench import Bench
     from benchmarks.rows import ROWS
     from orchestrator.cluster.connection import usable_cores
-    from trainables.minbert.training.hardware import choose
+    from trainables.minbert.hardware import choose
 
     with tempfile.TemporaryDirectory(prefix="benchmark") as scratch:
         bench = Bench(
