@@ -56,7 +56,7 @@ def importances(study: StudyResult, mode: str) -> dict[str, float]:
     Empty unless some setting explains more than chance would: the shares are then all noise."""
     trials = [trial for trial in study.search if trial.state != "failed"]
     ranks = ranks_of(trials, mode)
-    if len(trials) < FEWEST_FOR_IMPORTANCE or np.ptp(ranks) == 0:
+    if not study.space or len(trials) < FEWEST_FOR_IMPORTANCE or np.ptp(ranks) == 0:
         return {}
     shares, p_values = {}, [1.0]
     for key, searched in study.space.items():

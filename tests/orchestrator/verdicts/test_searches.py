@@ -58,3 +58,8 @@ def test_expected_best_is_the_mean_over_all_possible_draws(mode, best, worst):
         for n in range(1, 5)
     ]
     assert expected_best(study, mode) == pytest.approx(dict(enumerate(expected, start=1)))
+
+
+def test_search_trials_without_a_known_space_have_no_importances():
+    study = make_arm("a", 0.7, trials=12, seeds=0).studies[0]
+    assert importances(replace(study, space={}), "max") == {}
