@@ -212,13 +212,15 @@ def _arm_spaces(loaded: LoadedSpec, arm: Arm) -> list[ConfigSpace]:
 
 
 def _without_absent_stages(loaded: LoadedSpec, arm: Arm) -> Ranges:
-    """A searched key never creates a stage."""
+    """Drop the searched keys that would create a stage, or an optional section within one."""
     present = {key for leaf in flatten(without_nulls(arm.settings)) for key in lineage(leaf)}
-    safe = {k: r for k, r in arm.search.items() if "." not in k or lineage(k)[-1] in present}
+    safe = {k: r for k, r in arm.search.items() if "." not in k or lineage(k)[1] in present}
     if len(safe) == len(arm.search) or not loaded.trainable.hook("unused"):
         return arm.search
     absent = loaded.trainable.unused(_first_config(loaded, arm, safe))
-    return {k: r for k, r in arm.search.items() if k in safe or lineage(k)[-1] not in absent}
+    return {
+        k: r for k, r in arm.search.items() if k in safe or not is_within(lineage(k)[1], absent)
+    }
 
 
 def _why_unused(key: str, spaces: list[ConfigSpace]) -> str | None:
