@@ -7,7 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from orchestrator.compare.sources import Source, short_name
-from trainables.data.cells import NUMBER, quoted
+from trainables.data.cells import quoted
+from trainables.data.numbers import NUMBER
 from trainables.errors import InputError
 
 MISSING = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"}

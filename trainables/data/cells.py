@@ -6,18 +6,15 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainables.data.numbers import NUMBER
 from trainables.data.options import MAX_LINE_CHARACTERS, is_gzip, setting
 from trainables.errors import InputError
 
-NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
-# 1.0, 1,0 and 1.0e+00, but not 01 or 1E5, which may be codes, nor 1,000.
-WRITTEN_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.0+|,00?|([.,][0-9]+)?[eE][+-][0-9]{1,2})")
 FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -59,24 +56,6 @@ def to_cell(value: object) -> str:
 
 def _as_text(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else repr(value)
-
-
-def value_of(number: str) -> Decimal:
-    return Decimal(number.replace(",", "."))
-
-
-def class_name(label: str) -> str:
-    """One name for the whole number that one tool writes as 1 and another as 1.0."""
-    if WRITTEN_AS_FLOAT.fullmatch(label) and (value := value_of(label)) == int(value):
-        return str(int(value))
-    return label
-
-
-def numbers_among(labels: Collection[str]) -> list[str]:
-    """Those that are numbers, without a unit, if nearly all are: a slip makes no column words."""
-    bare = (label.strip("%$€£ ") for label in labels)
-    numbers = list(filter(NUMBER.fullmatch, bare))
-    return numbers if len(numbers) >= 0.8 * len(labels) else []
 
 
 def name_key(name: str) -> str:

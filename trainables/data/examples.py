@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainables.data.cells import NUMBER, Record, class_name, clean, quoted
+from trainables.data.cells import Record, clean, quoted
 from trainables.data.kinds import KINDS
 from trainables.data.label_sets import flags_as_lists
+from trainables.data.numbers import NO_NUMBER, NUMBER, class_name
 from trainables.data.options import MAX_TASK_ROWS, Options
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Among numbers these can only mean "no label". Among words, each could be a class.
-NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"})
 SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)")
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 

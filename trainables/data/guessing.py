@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from trainables.data.cells import Nested, name_key, numbers_among, quoted
+from trainables.data.cells import Nested, name_key, quoted
 from trainables.data.declaration import RESERVED_NAMES
-from trainables.data.examples import NO_NUMBER
 from trainables.data.header import LABEL_NAME, TEXT_NAME
 from trainables.data.label_sets import flag, is_flat_list, list_separator
-from trainables.data.labels import MOST_GRADES, has_fraction
+from trainables.data.labels import MOST_GRADES
+from trainables.data.numbers import NO_NUMBER, has_fraction, numeric_labels
 from trainables.data.options import Options, unpacked
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
@@ -42,7 +42,7 @@ class Profile:
 
     @property
     def graded(self) -> bool:
-        return any(map(has_fraction, numbers_among(self.values)))
+        return any(map(has_fraction, numeric_labels(self.values)))
 
     @property
     def is_flag(self) -> bool:
@@ -132,7 +132,7 @@ def _profile(table: Table, at: int, cells: list[str]) -> Profile:
         values=values,
         variety=len(values) / max(len(cells), 1),
         words=fmean([len(WORD.findall(cell)) for cell in cells] or [0]),
-        numeric=not values or bool(numbers_among(values)),
+        numeric=not values or bool(numeric_labels(values)),
         lists=any(isinstance(cell, Nested) for cell in cells),
     )
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from trainables.data.cells import NUMBER, Record, has_names, name_key, quoted
+from trainables.data.cells import Record, has_names, name_key, quoted
+from trainables.data.numbers import NUMBER
 from trainables.data.options import setting
 from trainables.errors import InputError
 

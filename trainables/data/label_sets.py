@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from trainables.data.cells import Record, class_name, clean, numbers_among, quoted
+from trainables.data.cells import Record, clean, quoted
+from trainables.data.numbers import class_name, numeric_labels
 from trainables.errors import InputError
 
 SEPARATORS = (",", ";", "|")
@@ -65,7 +66,7 @@ def list_separator(cells: Collection[str]) -> str | None:
     lists = list(filter(is_flat_list, cells))
     if 2 * len(lists) > len(cells) or any(cell[1] in "'\"" for cell in lists):
         return ","
-    numbers = numbers_among(cells)
+    numbers = numeric_labels(cells)
     if numbers and _are_numbered_lists(numbers):
         return ","
     if numbers and any("," in number or "." in number for number in numbers):

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from trainables.data import labels as written
-from trainables.data.cells import NUMBER, class_name, quoted
+from trainables.data.cells import quoted
 from trainables.data.examples import LabelledRows
 from trainables.data.kinds import ERRORS, KINDS
 from trainables.data.label_sets import SEPARATORS, label_lists, list_separator, separators_in
+from trainables.data.numbers import NUMBER, class_name
 from trainables.data.options import MAX_LABELS
 from trainables.errors import InputError
 

@@ -1,22 +1,27 @@
 """Labels as people write them, turned into class indices or numbers."""
 
 import logging
-import math
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
-from trainables.data.cells import NUMBER, class_name, numbers_among, quoted, value_of
+from trainables.data.cells import quoted
 from trainables.data.examples import LabelledRows
 from trainables.data.label_sets import list_separator
+from trainables.data.numbers import (
+    NUMBER,
+    class_name,
+    has_fraction,
+    numeric_labels,
+    parse_column,
+    parse_number,
+)
 from trainables.data.options import MAX_CLASSES
 from trainables.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)
 
-THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 MOST_GRADES = 10  # more numbers than this, with fractions among them, are no classes
 
 
@@ -35,10 +40,6 @@ def find_classes(train: LabelledRows) -> tuple[str, ...]:
     return ordered_classes(train, counts)
 
 
-def has_fraction(label: str) -> bool:
-    return bool(NUMBER.fullmatch(label) and set(class_name(label)) & set(".,"))
-
-
 def _refuse_other_kinds(train: LabelledRows) -> None:
     cells = dict.fromkeys(train.labels)
     way_out = "If each is a class of its own, list them all under `classes`."
@@ -51,7 +52,7 @@ def _refuse_other_kinds(train: LabelledRows) -> None:
             logger.warning(f"{place}: {quoted(cell)} is taken for one class. {advice}")
         else:
             raise InputError(f"{place}: {quoted(cell)} looks like a list. {advice} {way_out}")
-    if cell := next(filter(has_fraction, numbers_among(cells)), ""):
+    if cell := next(filter(has_fraction, numeric_labels(cells)), ""):
         message = (
             f"{train.path}: its {len(cells):,} different labels, such as {quoted(cell)}, look like "
             f"grades, and classes have no order. Set `kind: regression`. {way_out}"
@@ -87,40 +88,23 @@ def class_indices(examples: LabelledRows, classes: Sequence[str]) -> list[int]:
 
 
 def numbers(examples: LabelledRows, decimal: str | None) -> list[float]:
-    mark = decimal or _decimal_mark(examples)
-    other = "," if mark == "." else "."
-    values = []
-    for line, label in zip(examples.lines, examples.labels, strict=True):
-        if not NUMBER.fullmatch(label) or not math.isfinite(value := float(value_of(label))):
-            raise InputError(
-                f"{examples.path}:{line}: the label {quoted(label)} is not a plain number. "
-                "Mend or clear it, or, if the labels are classes, set `kind: classification`."
-            )
-        if other in label:
-            raise InputError(
-                f'{examples.path}:{line}: {quoted(label)} has a "{other}", but the decimal mark of '
-                f'this column is "{mark}". Use one mark, and no thousands separator.'
-            )
-        values.append(value)
-    return values
+    """Return the labels of a task whose labels are numbers."""
 
+    def refuse(at: int, why: str) -> InputError:
+        label = examples.labels[at]
+        if not NUMBER.fullmatch(label):
+            why += " If the labels are classes, set `kind: classification`."
+        return InputError(f"{examples.path}:{examples.lines[at]}: the label {quoted(label)} {why}")
 
-def _decimal_mark(examples: LabelledRows) -> str:
-    commas = [label for label in examples.labels if "," in label and NUMBER.fullmatch(label)]
-    if commas and all(map(THOUSANDS.fullmatch, commas)):
-        raise InputError(
-            f"{examples.path}:{examples.lines[examples.labels.index(commas[0])]}: the comma in "
-            f'{quoted(commas[0])} could mark decimals or thousands. Set `decimal: ","` in the '
-            "task, or remove the thousands separators."
-        )
-    return "," if commas else "."
+    return [float(number) for number in parse_column(examples.labels, decimal, refuse)]
 
 
 def _refuse_lookalikes(train: LabelledRows, commonest_first: list[str]) -> None:
     seen: dict[object, str] = {}
     for name in commonest_first:
         folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")
-        key = value_of(folded) if NUMBER.fullmatch(folded) else " ".join(folded.split())
+        number = parse_number(folded)
+        key = " ".join(folded.split()) if number is None else number
         if (usual := seen.setdefault(key, name)) != name:
             raise InputError(
                 f"{train.path}:{_line_of(train, name)}: the label {quoted(name)} looks like "
@@ -134,4 +118,5 @@ def _line_of(examples: LabelledRows, name: str) -> int:
 
 
 def _number_or_last(name: str) -> Decimal:
-    return value_of(name) if NUMBER.fullmatch(name) else Decimal("Infinity")
+    number = parse_number(name)
+    return Decimal("Infinity") if number is None else number

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from trainables.data import splits
-from trainables.data.cells import class_name, quoted
+from trainables.data.cells import quoted
 from trainables.data.declaration import FILES
 from trainables.data.examples import LabelledRows, read_examples
 from trainables.data.labellings import labelling_of
+from trainables.data.numbers import class_name
 from trainables.digests import digest
 from trainables.errors import InputError
 
