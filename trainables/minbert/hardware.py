@@ -15,6 +15,7 @@ import torch.utils.deterministic
 
 from trainables.cache import Cache
 from trainables.errors import InputError
+from trainables.minbert.config.settings import is_mac, may_be_cuda
 from trainables.trial import Trial
 
 DTYPES = {
@@ -46,7 +47,8 @@ class Hardware:
         tensor = torch.from_numpy(array)
         if self.device == "cuda" and array.nbytes <= MAX_PINNED_BYTES:
             tensor = tensor.pin_memory()  # or the copy may wait for all that the GPU has queued
-        return tensor.to(self.device, non_blocking=True)
+        # A copy to mps must block, or it may read the array after it is freed (pytorch#189690).
+        return tensor.to(self.device, non_blocking=self.device == "cuda")
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed visits every back end, which costs more than a step on cached features.
@@ -67,7 +69,7 @@ def claim(device: str, precision: str, trial: Trial, deterministic: bool = False
     torch.set_num_threads(trial.cpus)
     _keep_freed_memory()
     # A trial that holds a GPU must not train on the CPU without a word.
-    hardware = choose("cuda" if trial.gpus and device == "auto" else device, precision)
+    hardware = choose("cuda" if trial.gpus and may_be_cuda(device) else device, precision)
     if hardware.device == "cuda":
         torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
         # The same switch as torch.use_deterministic_algorithms, which takes seconds to import.
@@ -105,6 +107,8 @@ def choose(device: str, precision: str) -> Hardware:
         raise InputError(
             f"torch {torch.__version__} sees no Apple GPU. Use device: auto.", "device"
         )
+    if device == "cuda" and is_mac():
+        raise InputError("A Mac has no CUDA. Use device: auto, mps or cpu.", "device")
     if device == "cuda" and (fault := cuda_fault()):
         raise InputError(f"{fault} To use the CPU instead, set device: cpu.", "device")
     if precision == "auto":

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Contrastive, Finetune, Settings, Stage
+from trainables.minbert.config.settings import Contrastive, Finetune, Settings, Stage, may_be_cuda
 from trainables.minbert.features.shards import characters
 from trainables.minbert.features.texts import load_tasks
 
@@ -24,7 +24,7 @@ def _has_graphs(settings: Settings) -> bool:
 
 def gpu_share(settings: Settings) -> float:
     """Return the share of a GPU's time that one trial keeps busy."""
-    if settings.device in ("cpu", "mps") or not settings.trains_encoder:
+    if not may_be_cuda(settings.device) or not settings.trains_encoder:
         return 0
     return 1 if _has_graphs(settings) and _layer_parameters(settings) >= BUSY_PARAMETERS else 0.25
 

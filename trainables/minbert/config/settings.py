@@ -1,6 +1,7 @@
 """Every setting of the trainable: its values, its default and its meaning."""
 # ruff: noqa: RUF012 (pydantic copies a default that is a list)
 
+import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -150,6 +151,18 @@ class Settings(WrittenSettings):
     def general(self) -> dict[str, Any]:
         """Return the settings that belong to no stage."""
         return {key: value for key, value in self if key not in STAGES}
+
+
+def is_mac() -> bool:
+    return platform.system() == "Darwin"
+
+
+def may_be_cuda(device: str) -> bool:
+    """Return whether a GPU that a sweep gives to a trial with this `device` is CUDA's.
+
+    Ray also counts Apple's GPU, which torch calls mps.
+    """
+    return device == "cuda" or (device == "auto" and not is_mac())
 
 
 def parse(config: Mapping[str, Any]) -> Settings:

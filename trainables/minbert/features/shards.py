@@ -8,7 +8,7 @@ from typing import Any
 from trainables.contract import FetchedConfig, Job
 from trainables.digests import digest
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Finetune, Frozen, Settings, Stage, parse
+from trainables.minbert.config.settings import Finetune, Frozen, Settings, Stage, may_be_cuda, parse
 from trainables.minbert.features.texts import Text, distinct, load_tasks
 
 CACHE_REVISION = 1  # in every cache key; raise it when what an entry holds would change
@@ -94,7 +94,7 @@ def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]
         if settings.contrastive:
             continue  # its encoder does not exist yet
         encoding = vars(Encoding.of(settings))
-        name, on_gpu = digest(encoding), has_gpus and settings.device in ("auto", "cuda")
+        name, on_gpu = digest(encoding), has_gpus and may_be_cuda(settings.device)
         for stage in settings.stages:
             if (depth := cached_depth(settings, stage)) is None:
                 continue

@@ -51,10 +51,11 @@ def _rectangles(flat: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float) -> Tensor:
     """Attend within padded texts. All but the mask are [texts, heads, width, head size]."""
     mask = mask[:, None, None]
-    if query.device.type != "cpu":
+    # torch's attention on mps has no dropout, so that case is written out below, as the CPU's is.
+    if query.is_cuda or (query.is_mps and not rate):
         return functional.scaled_dot_product_attention(query, key, value, mask, rate)
     # These products are too small and too varied in shape to gain from bf16.
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(query.device.type, enabled=False):
         dtype, query, key, value = query.dtype, query.float(), key.float(), value.float()
         if not rate:
             return functional.scaled_dot_product_attention(query, key, value, mask).to(dtype)

@@ -136,7 +136,7 @@ class Sigmoids(Output):
 
     def calibrate(self, predicted: np.ndarray, labels: np.ndarray) -> None:
         chosen = choose_thresholds(self.target.metric, labels, predicted)
-        self.thresholds.copy_(torch.from_numpy(chosen))
+        self.thresholds.copy_(torch.from_numpy(chosen).float())  # mps has no float64
 
 
 class Number(Output):

@@ -51,7 +51,7 @@ class TrialModel:
     ) -> None:
         self.settings, self.tasks, self.cache = settings, tasks, cache
         self.encoder_hardware = hardware
-        if hardware.device == "cuda" and not settings.trains_encoder:
+        if hardware.device != "cpu" and not settings.trains_encoder:
             hardware = Hardware("cpu", "fp32")  # a head's step is no faster on a GPU
         self.hardware = hardware
         # Also with graphs: false, so that the setting changes no result.
