@@ -26,6 +26,8 @@ class Trial:
     predictions: dict[str, SavedPredictions] = field(default_factory=dict)
     gpus: float = 0.0  # its share of a GPU
     prepared: dict[str, str] = field(default_factory=dict)  # the notes of the shared jobs
+    # Lists the files that it has written into its copy of the project, by their names in out/.
+    written: Callable[[], dict[str, Path]] = dict
 
     def new_checkpoint(self) -> Path:
         """An empty folder to save into. It becomes the trial's checkpoint at the next `yield`,
