@@ -11,6 +11,8 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)  # as the command does
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Plots take most of a report's time. Tests that are about them use `with_plots`.
+os.environ.setdefault("ORCHESTRATE_NO_PLOTS", "1")
 # Nothing listens on this port, so a test that forgets its data cannot reach the real host.
 os.environ["ORCHESTRATE_DATA_URL"] = "http://127.0.0.1:9"
 for name in ("ORCHESTRATE_DATA_DIR", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
@@ -30,6 +32,11 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ORCHESTRATE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def with_plots(monkeypatch):
+    monkeypatch.delenv("ORCHESTRATE_NO_PLOTS")
 
 
 @pytest.fixture

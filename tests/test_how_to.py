@@ -29,6 +29,8 @@ OUTCOMES = {
 @pytest.mark.parametrize("question", ANSWERS)
 def test_the_answer_works(question, tmp_path, tiny_bert, monkeypatch, serial):
     monkeypatch.chdir(tmp_path)
+    if "plots/" in OUTCOMES[question][1]:
+        monkeypatch.delenv("ORCHESTRATE_NO_PLOTS")
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", ANSWERS[question], re.DOTALL | re.MULTILINE))
     if spec := blocks.get("yaml"):
         Path(spec.split()[1]).write_text(spec)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+SIGNATURE = "Beaker Sweeps"  # in each image's metadata
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -68,6 +70,7 @@ class Link:
 
 
 Block = Heading | Paragraph | Notice | Bullets | Code | PageTable | Figure | Link
+Plots = dict[tuple[str, str], list[Figure]]  # by group, or "", and place on the page
 
 
 def entries(row: Sequence[str | PageCell]) -> list[PageCell]:

@@ -11,6 +11,8 @@ from orchestrator.verdicts.effects import Effect
 from orchestrator.verdicts.predictions import Recall, recalls
 from orchestrator.verdicts.results import Results
 
+MOST_DETAILED_GROUPS = 12  # the others get their findings and tables, but no plots or examples
+
 
 @dataclass(frozen=True)
 class Group:

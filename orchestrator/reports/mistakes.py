@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.verdicts.ablation import Conclusions
 from orchestrator.verdicts.cells import (
     SIGNS,
     MetricColumn,
@@ -19,6 +20,8 @@ from orchestrator.verdicts.cells import (
 from orchestrator.verdicts.predictions import class_name
 from orchestrator.verdicts.results import EvaluationSet, Results
 from trainables.data.metrics import SCORERS, standardised
+
+MOST_ANNOTATED = 10  # classes, in a confusion matrix that shows its figures
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,25 @@ class Answers:
         """How often, over all seeds, each pair of a label and a prediction occurs."""
         labels = np.broadcast_to(labels_of(self.examples), self.values.shape)
         return Counter(zip(labels.ravel().tolist(), self.values.ravel().tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    ranked: Sequence[Answers]  # best on val first
+    shown: Sequence[Answers]  # the baseline and its strongest rival, or else the best arm alone
+
+
+def analysed_tasks(conclusions: Conclusions) -> list[Task]:
+    """Return the tasks for which some arm has usable predictions."""
+    results, tasks = conclusions.results, []
+    for column in conclusions.columns:
+        if ranked := answers_by_rank(results, column):
+            pair = [answers for answers in ranked if answers.arm == results.baseline]
+            pair += [answers for answers in ranked if answers.arm != results.baseline][:1]
+            comparable = len(pair) == 2 and pair[0].examples.digest == pair[1].examples.digest
+            tasks.append(Task(column.metric, ranked, pair if comparable else ranked[:1]))
+    return tasks
 
 
 def answers_by_rank(results: Results, column: MetricColumn) -> list[Answers]:

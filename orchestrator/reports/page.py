@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.reports.document import Block, Bullets, Figure, Heading, Notice, section
-from orchestrator.reports.groups import Group, all_scores, table_columns
-from orchestrator.reports.plots.replicates import curve_plots, difference_plots
-from orchestrator.reports.plots.scores import across_plots, cost_plots, interaction_plots
-from orchestrator.reports.plots.searches import budget_plots, importance_plots, setting_plots
+from orchestrator.reports.document import Block, Bullets, Heading, Notice, Plots, section
+from orchestrator.reports.groups import MOST_DETAILED_GROUPS, Group, all_scores, table_columns
 from orchestrator.reports.sections.across import group_differences, group_findings
 from orchestrator.reports.sections.differences import difference_tables, effect_tables
 from orchestrator.reports.sections.error_analysis import error_analysis
@@ -24,10 +21,8 @@ from orchestrator.reports.summary import notices
 from orchestrator.reports.warnings import warning_sentences
 from orchestrator.verdicts.results import Results
 
-MOST_DETAILED_GROUPS = 12  # the others get their findings and tables, but no plots or examples
 
-
-def front_page(results: Results, groups: Sequence[Group]) -> list[Block]:
+def front_page(results: Results, groups: Sequence[Group], plots: Plots) -> list[Block]:
     columns = table_columns(results, groups)
     warnings = warning_sentences(all_scores(groups), results)
     if groups[0].name:
@@ -35,12 +30,12 @@ def front_page(results: Results, groups: Sequence[Group]) -> list[Block]:
     else:
         sentences = findings(groups[0])
         differences = difference_tables(results, [groups[0].main])
-    drawn = difference_plots(results, columns[:MOST_DETAILED_GROUPS] if groups[0].name else columns)
+    across, drawn = (plots.get(("", place), []) for place in ("across", "differences"))
     return [
         Heading(results.name, level=1),
         *map(Notice, notices(results)),
         *section("Findings", [Bullets([("", text) for text in sentences])] if sentences else []),
-        *section("Results", [*main_tables(results, columns), *across_plots(results, groups)]),
+        *section("Results", [*main_tables(results, columns), *across]),
         *section("Differences from the baseline", [*differences, *drawn]),
         *section("Winning settings", winner_table(results)),
         *section("Warnings", [Bullets(list(warnings.items()))] if warnings else []),
@@ -48,13 +43,13 @@ def front_page(results: Results, groups: Sequence[Group]) -> list[Block]:
     ]
 
 
-def details(results: Results, groups: Sequence[Group]) -> list[Block]:
+def details(results: Results, groups: Sequence[Group], plots: Plots) -> list[Block]:
     blocks: list[Block] = []
     for index, group in enumerate(groups):
         found = scores_in_detail(group)
-        found += evidence(group) if index < MOST_DETAILED_GROUPS else []
+        found += evidence(group, plots) if index < MOST_DETAILED_GROUPS else []
         found += section("Data", data_table(group.conclusions.columns))
-        blocks += section(group.name, nested(found, index)) if group.name else found
+        blocks += section(group.name, nested(found)) if group.name else found
     return [
         *blocks,
         *section("Cost", cost_blocks(results)),
@@ -76,32 +71,22 @@ def scores_in_detail(group: Group) -> list[Block]:
     ]
 
 
-def evidence(group: Group) -> list[Block]:
-    results = group.results
-    effects = effect_tables(group)
-    effects += interaction_plots(results, group.main) if effects else []
-    search = [
-        *setting_plots(results),
-        *importance_plots(results),
-        *budget_plots(results),
-    ]
+def evidence(group: Group, plots: Plots) -> list[Block]:
+    def drawn(place: str) -> Sequence[Block]:
+        return plots.get((group.name, place), [])
+
     return [
-        *section("Main effects and interactions", effects),
-        *section("Score against cost", cost_plots(results, group.main)),
-        *section("Search", search),
-        *section("Learning curves", curve_plots(results)),
-        *error_analysis(group),
+        *section("Main effects and interactions", [*effect_tables(group), *drawn("interaction")]),
+        *section("Score against cost", drawn("cost")),
+        *section("Search", drawn("search")),
+        *section("Learning curves", drawn("curves")),
+        *error_analysis(group, plots),
     ]
 
 
-def nested(blocks: Sequence[Block], index: int) -> list[Block]:
-    """To stand under a group's heading, with plots of its own."""
-
-    def moved(block: Block) -> Block:
-        if isinstance(block, Heading):
-            return replace(block, level=block.level + 1)
-        if isinstance(block, Figure):
-            return replace(block, name=f"group-{index + 1}-{block.name}")
-        return block
-
-    return [moved(block) for block in blocks]
+def nested(blocks: Sequence[Block]) -> list[Block]:
+    """Move each heading one level down, to stand under a group's heading."""
+    return [
+        replace(block, level=block.level + 1) if isinstance(block, Heading) else block
+        for block in blocks
+    ]

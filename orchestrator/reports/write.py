@@ -2,19 +2,17 @@
 
 import contextlib
 import logging
-import re
 import time
-from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.reports.document import Block, Figure, Heading, Link, PageTable, section
+from orchestrator.reports.document import Block, Heading, Link, PageTable, section
 from orchestrator.reports.formats import html, latex, latex_table, markdown
 from orchestrator.reports.groups import split_groups
 from orchestrator.reports.page import details, front_page
 from orchestrator.reports.paper import paper_table, style_mistakes
-from orchestrator.reports.plots.canvas import SIGNATURE, house_style
+from orchestrator.reports.plots.files import remove_stale_plots, update_plots
 from orchestrator.reports.tables import Tables, build_tables
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import listed
@@ -23,37 +21,24 @@ from trainables.folders import DRAFT, replace_file
 
 logger = logging.getLogger(__name__)
 
-PLOT_NAME = re.compile(
-    r"(group-\d+-)?(differences|across|cost|interaction|curves|settings|importance|budget"
-    r"|predictions)(-\d+)?\.(png|pdf)"
-)
-SIGNATURES = (f"Software\0{SIGNATURE}".encode(), f"/Creator ({SIGNATURE})".encode())
 ABANDONED_SECONDS = 600
 
 
 def write_reports(results: Results, folder: Path) -> Tables:
     """Each file is replaced whole: the CSVs first, then the plots, then the pages with them."""
-    groups, plots = split_groups(results), folder / "plots"
+    groups, plots_folder = split_groups(results), folder / "plots"
     tables = build_tables(results, groups)
-    plots.mkdir(parents=True, exist_ok=True)
+    plots_folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / "trials.csv", csv_text(tables.trials))
     replace_file(folder / "ablation.csv", csv_text(tables.ablation))
-    with house_style():
-        front, rest = front_page(results, groups), details(results, groups)
-    images = {
-        f"{block.name}.{suffix}": image
-        for block in [*front, *rest]
-        if isinstance(block, Figure)
-        for suffix, image in vars(block.images).items()
-    }
-    for name, image in images.items():
-        replace_file(plots / name, image)
+    plots = update_plots(results, groups, plots_folder)
+    front, rest = front_page(results, groups, plots), details(results, groups, plots)
     for mistake in style_mistakes(results, groups):
         logger.warning(mistake)
     for name, text in pages(results, front, rest, paper_table(results, groups)).items():
         replace_file(folder / name, text)
-    remove_stale_plots(plots, keep=images)
-    for place in (folder, plots):
+    remove_stale_plots(plots_folder, plots)
+    for place in (folder, plots_folder):
         remove_abandoned_drafts(place)
     return tables
 
@@ -89,12 +74,3 @@ def remove_abandoned_drafts(folder: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
                 draft.unlink()
-
-
-def remove_stale_plots(folder: Path, keep: Collection[str]) -> None:
-    """Ours have both our name and our signature. A user's renamed copy has only the signature."""
-    for plot in folder.iterdir():
-        if plot.name not in keep and PLOT_NAME.fullmatch(plot.name):
-            with contextlib.suppress(FileNotFoundError):
-                if any(signature in plot.read_bytes() for signature in SIGNATURES):
-                    plot.unlink()

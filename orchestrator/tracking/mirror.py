@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SYNC_SECONDS = 2.0
+# The thread shares Python's interpreter lock with the driver, and a run costs it about 20 ms. So
+# between two pauses it computes for at most this long, and catches up when the trials have ended.
+WORK_SECONDS = 0.2
+LONG_BACKLOG = 200  # runs; the user is told of the wait for more than these
 RETRY_SECONDS = 10.0
 PATIENCE_SECONDS = 30.0  # at the end, for a server that makes no progress
 
@@ -29,7 +33,7 @@ class Tracker:
     def __init__(self, folder: Path, uri: str | None) -> None:
         self.folder, self.uri = folder, uri
         self._experiment: Experiment | None = None
-        self._stale: set[int] = set()
+        self._stale: dict[int, None] = {}  # trials' ids, the longest waiting first
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._mirror, daemon=True)
@@ -38,7 +42,7 @@ class Tracker:
 
     def changed(self, trial: TrialRecord) -> None:
         with self._lock:
-            self._stale.add(trial.id)
+            self._stale[trial.id] = None
         if not self._thread.ident:  # only now, as importing MLflow would slow Ray's start
             self._thread.start()
 
@@ -46,6 +50,8 @@ class Tracker:
         """Write what is left, and mark the runs of unfinished trials as killed."""
         if not self._thread.ident:
             self._thread.start()
+        if len(self._stale) > LONG_BACKLOG and not self._problem:
+            logger.info("Writing the last %s runs to MLflow.", f"{len(self._stale):,}")
         self._progressed = time.monotonic()
         self._closing.set()
         while self._thread.is_alive():
@@ -97,19 +103,22 @@ class Tracker:
         experiment = Experiment(self.uri or local_database(self.folder.parent), ledger)
         self._experiment, self._problem = experiment, None
         save_views(experiment)
-        due = experiment.refresh()
-        while True:
-            closing = self._closing.is_set()
-            with self._lock:
-                due, self._stale = due | self._stale, set()
-            for trial_id in sorted(experiment.refresh() if closing else due):
-                experiment.show(ledger.trial(trial_id), stopped=closing)
-                self._progressed = time.monotonic()
-            if closing:
-                save_views(experiment)  # now that the names of the scores are known
-                return
-            due = set()
+        stored = dict.fromkeys(sorted(experiment.refresh()))
+        with self._lock:
+            self._stale = stored | self._stale
+        while not self._closing.is_set():
+            pause_at = time.thread_time() + WORK_SECONDS
+            for trial_id in list(self._stale):
+                if self._closing.is_set() or time.thread_time() > pause_at:
+                    break
+                with self._lock:
+                    del self._stale[trial_id]
+                experiment.show(ledger.trial(trial_id), stopped=False)
             self._closing.wait(SYNC_SECONDS)
+        for trial_id in sorted(experiment.refresh()):
+            self._progressed = time.monotonic()
+            experiment.show(ledger.trial(trial_id), stopped=True)
+        save_views(experiment)  # now that the names of the scores are known
 
     def _note(self, error: Exception) -> None:
         problem = describe(error, self.uri)

@@ -2,12 +2,16 @@
 
 import contextlib
 import secrets
+import shutil
 import sqlite3
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.version import VERSION
+
+from trainables.cache import Cache
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
@@ -19,7 +23,7 @@ _ARTIFACT_COLUMNS = {
 
 
 def local_database(out: Path) -> str:
-    """The URI of the embedded store, which is created if it is missing."""
+    """Return the URI of the embedded store, which is created if it is missing."""
     file = out.absolute() / DATABASE
     with FileLock(out / f".{DATABASE}.lock"):
         if not file.exists():
@@ -27,11 +31,28 @@ def local_database(out: Path) -> str:
             for leftover in [*out.glob(f".{DATABASE}.*.draft*"), *out.glob(f"{DATABASE}-*")]:
                 leftover.unlink()
             draft = file.with_name(f".{DATABASE}.{secrets.token_hex(4)}.draft")
-            MlflowClient(sqlite_uri(draft)).search_experiments()
+            _create_database(draft)
             draft.rename(file)
         MlflowClient(sqlite_uri(file))  # which refuses another release's schema
         _follow_move(file)
     return sqlite_uri(file)
+
+
+def _create_database(file: Path) -> None:
+    """MLflow takes seconds to create its schema, so an empty database is kept in the cache."""
+
+    def create(target: Path) -> None:
+        MlflowClient(sqlite_uri(target)).search_experiments()
+
+    try:
+        cached = Cache().entry("mlflow", VERSION, lambda folder: create(folder / DATABASE))
+        shutil.copyfile(cached / DATABASE, file)
+    except OSError:  # the cache cannot be written
+        file.unlink(missing_ok=True)
+        create(file)
+    # The default experiment's artifacts would go to the folder in which the schema was created.
+    with contextlib.closing(sqlite3.connect(file)) as db, db:
+        db.execute("UPDATE experiments SET artifact_location = ?", [artifact_root(file.parent)])
 
 
 def sqlite_uri(file: Path) -> str:

@@ -18,14 +18,13 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.reports.document import Images
+from orchestrator.reports.document import SIGNATURE, Images
 from orchestrator.verdicts.cells import ranked_on_val
 from orchestrator.verdicts.folds import fold_of
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import shortened
 
 WIDTH = 7.0  # inches, the text width of a two-column paper
-SIGNATURE = "Beaker Sweeps"  # in each image's metadata
 MOST_VECTOR_POINTS = 2000  # of one line in a PDF; more become pixels, or the page is slow to open
 # The palette of Okabe and Ito, which colour-blind readers can tell apart, with a darker yellow.
 PALETTE = ("#222222", "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#A6A000")

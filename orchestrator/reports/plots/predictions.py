@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from orchestrator.reports.document import Figure
-from orchestrator.reports.mistakes import Answers
+from orchestrator.reports.mistakes import MOST_ANNOTATED, Answers
 from orchestrator.reports.plots.canvas import (
     PALETTE,
     images,
@@ -21,7 +21,6 @@ from orchestrator.wording import shortened
 from trainables.data.metrics import SCORERS
 
 OUTCOME_COLOURS = ("#0B4F8A", "#C8C8C8", "#E69F00")
-MOST_ANNOTATED = 10
 MOST_NAMED = 24
 MOST_CLASSES = 300
 

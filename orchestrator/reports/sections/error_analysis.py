@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator.reports.document import Block, PageTable, Paragraph, section
+from orchestrator.reports.document import Block, PageTable, Paragraph, Plots, section
 from orchestrator.reports.groups import Group
-from orchestrator.reports.mistakes import Answers, answers_by_rank, fixed_rows, worst_rows
-from orchestrator.reports.plots.predictions import MOST_ANNOTATED, prediction_plots
+from orchestrator.reports.mistakes import (
+    MOST_ANNOTATED,
+    Answers,
+    analysed_tasks,
+    fixed_rows,
+    worst_rows,
+)
 from orchestrator.verdicts.cells import labels_of
 from orchestrator.verdicts.predictions import Recall, class_name
 from orchestrator.wording import counted, one_line, quoted, with_span
@@ -18,25 +23,19 @@ TEXT_LENGTH = 240
 MOST_RECALLS = 20
 
 
-def error_analysis(group: Group) -> list[Block]:
-    results, columns = group.results, group.conclusions.columns
-    tasks = {column.metric: answers_by_rank(results, column) for column in columns}
-    blocks: list[Block] = []
-    for index, (task, ranked) in enumerate((t, ranked) for t, ranked in tasks.items() if ranked):
-        pair = [answers for answers in ranked if answers.arm == results.baseline]
-        pair += [answers for answers in ranked if answers.arm != results.baseline][:1]
-        comparable = len(pair) == 2 and pair[0].examples.digest == pair[1].examples.digest
-        shown = pair if comparable else ranked[:1]
-        parts = [
-            *prediction_plots(task, index, shown),
-            *recall_table(
-                [each for each in group.recalls if each.metric == task], shown, ranked[0]
-            ),
-            *confusion_table(ranked[0]),
-            *worst_table(ranked, results.quote_texts),
-            *(change_tables(pair[0], pair[1], results.quote_texts) if comparable else []),
+def error_analysis(group: Group, plots: Plots) -> list[Block]:
+    results, blocks = group.results, list[Block]()
+    for task in analysed_tasks(group.conclusions):
+        recalls = [recall for recall in group.recalls if recall.metric == task.name]
+        found = [
+            *plots.get((group.name, f"predictions of {task.name}"), []),
+            *recall_table(recalls, task.shown, task.ranked[0]),
+            *confusion_table(task.ranked[0]),
+            *worst_table(task.ranked, results.quote_texts),
         ]
-        blocks += section(task, parts, level=3)
+        if len(task.shown) == 2:
+            found += change_tables(task.shown[0], task.shown[1], results.quote_texts)
+        blocks += section(task.name, found, level=3)
     lead = "The arms shown are the baseline and the best other arm, chosen on val. "
     note = Paragraph(
         f"{lead if len(results.arms) > 1 else ''}An example's prediction is the commonest class "

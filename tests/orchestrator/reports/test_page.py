@@ -9,7 +9,8 @@ from orchestrator.reports.document import Figure
 from orchestrator.reports.formats import markdown
 from orchestrator.reports.groups import split_groups
 from orchestrator.reports.page import details, front_page
-from orchestrator.reports.plots import canvas, replicates, scores, searches
+from orchestrator.reports.plots import replicates, scores, searches
+from orchestrator.reports.plots.drawing import draw_plots
 from orchestrator.reports.sections.provenance import data_table
 from orchestrator.reports.write import write_reports
 from orchestrator.verdicts.cells import read_columns
@@ -32,14 +33,15 @@ def undrawn(monkeypatch):
 
 
 def front(results):
-    with canvas.house_style():
-        return front_page(results, split_groups(results))
+    groups = split_groups(results)
+    return front_page(results, groups, draw_plots(results, groups))
 
 
 def plots(results):
-    with canvas.house_style():
-        rest = details(results, split_groups(results))
-    return {block.name for block in [*front(results), *rest] if isinstance(block, Figure)}
+    groups = split_groups(results)
+    drawn = draw_plots(results, groups)
+    blocks = [*front_page(results, groups, drawn), *details(results, groups, drawn)]
+    return {block.name for block in blocks if isinstance(block, Figure)}
 
 
 def searched(trials, seeds=2, **study):
@@ -83,7 +85,7 @@ def test_the_data_table_covers_every_arm():
 
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_nothing_scrolls_sideways_on_a_phone(tmp_path):
+def test_nothing_scrolls_sideways_on_a_phone(tmp_path, with_plots):
     browsers = pytest.importorskip("playwright.sync_api")
     names = ["pooling=first_last, dropout=0.1", "Q" * 70]
     write_reports(sweep(*(make_arm(n, len(n) / 100, trials=6) for n in names)), tmp_path)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.reports.plots import drawing
 from orchestrator.reports.sections.provenance import reproduction
 from orchestrator.reports.warnings import WORDS
 from orchestrator.reports.write import write_reports
@@ -59,11 +60,14 @@ def awkward_sweep():
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     folder = tmp_path_factory.mktemp("awkward")
-    write_reports(awkward_sweep(), folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("ORCHESTRATE_NO_PLOTS")
+        write_reports(awkward_sweep(), folder)
     return folder
 
 
-def test_a_full_sweep_gets_every_section_and_plot(tmp_path):
+@pytest.mark.slow
+def test_a_full_sweep_gets_every_section_and_plot(tmp_path, with_plots):
     arms = [make_arm(name, skill, trials=12) for name, skill in (("a", 0.5), ("b", 0.8))]
     fields = {"command": "orchestrate sweep x.yaml", "references": {"Paper": {"sst": 0.529}}}
     write_reports(sweep(*arms, notices=["On the sample."], **fields), tmp_path)
@@ -84,7 +88,7 @@ def test_a_full_sweep_gets_every_section_and_plot(tmp_path):
     plots |= {"predictions-2", "predictions-3", *re.findall(r"\[(importance)\]", details)}
     assert set(re.findall(r"\(plots/(.*)\.png\)", page + details)) == plots
     files = {f"{plot}.{suffix}" for plot in plots for suffix in ("png", "pdf")}
-    assert {plot.name for plot in (tmp_path / "plots").iterdir()} == files
+    assert {plot.name for plot in (tmp_path / "plots").glob("[!.]*")} == files
     sources = re.findall(r'src="(.{22})', (tmp_path / "report.html").read_text())
     assert sources == ["data:image/png;base64,"] * len(plots)
 
@@ -118,7 +122,7 @@ def per_example_losses():
         (per_example_losses(), "| 20 | 14.2 |"),
     ],
 )
-def test_a_sweep_in_any_state_gets_a_report(results, sentence, tmp_path):
+def test_a_sweep_in_any_state_gets_a_report(results, sentence, tmp_path, with_plots):
     write_reports(results, tmp_path)
     assert any(sentence in (tmp_path / page).read_text() for page in PAGES[:2])
     assert list(pd.read_csv(tmp_path / "ablation.csv")["arm"].unique()) == [
@@ -127,9 +131,10 @@ def test_a_sweep_in_any_state_gets_a_report(results, sentence, tmp_path):
     assert not any(re.search(r"\bnan\b", (tmp_path / page).read_text()) for page in PAGES[:-1])
 
 
-def test_no_cell_of_a_csv_is_a_formula(awkward):
+def test_no_cell_of_a_csv_is_a_formula(tmp_path):
+    write_reports(awkward_sweep(), tmp_path)
     for name in ("trials.csv", "ablation.csv"):
-        with (awkward / name).open(newline="", encoding="utf-8") as file:
+        with (tmp_path / name).open(newline="", encoding="utf-8") as file:
             cells = {cell for row in csv.reader(file) for cell in row}
         assert "'=1+1" in cells
         assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
@@ -143,6 +148,7 @@ def test_numbers_as_names_and_scores_reach_the_csv_unchanged(tmp_path):
     assert set(table["mean"]) == {-1 / 3}
 
 
+@pytest.mark.slow
 def test_no_page_holds_a_users_tag(awkward):
     markdown = MarkdownIt().render((awkward / "report.md").read_text(encoding="utf-8"))
     for page in (markdown, (awkward / "report.html").read_text(encoding="utf-8")):
@@ -170,14 +176,37 @@ def test_texts_can_be_left_out(tmp_path):
     assert "| Row | True | a |" in (tmp_path / "details.md").read_text()
 
 
-def test_only_our_own_stale_plots_are_removed(tmp_path):
+def test_only_our_own_stale_plots_are_removed(tmp_path, with_plots):
     arms = plain_arm("a", [0.1, 0.2]), plain_arm("b", [0.3, 0.5])
     write_reports(sweep(*arms), tmp_path)
     plots = tmp_path / "plots"
     shutil.copy(plots / "differences.png", plots / "for the paper.png")
     (plots / "curves.png").write_bytes(b"mine")
     write_reports(sweep(arms[0]), tmp_path)
-    assert {plot.name for plot in plots.iterdir()} == {"for the paper.png", "curves.png"}
+    assert {plot.name for plot in plots.glob("[!.]*")} == {"for the paper.png", "curves.png"}
+
+
+def test_plots_are_drawn_again_only_if_something_has_changed(tmp_path, with_plots, monkeypatch):
+    def is_drawn(scores, **fields):
+        calls.clear()
+        write_reports(sweep(plain_arm("a", [0.1, 0.2]), plain_arm("b", scores), **fields), tmp_path)
+        return bool(calls)
+
+    calls, draw = [], drawing.draw_plots
+    monkeypatch.setattr(drawing, "cost_plots", lambda *_: [])
+    monkeypatch.setattr(drawing, "draw_plots", lambda *all: calls.append(1) or draw(*all))
+    assert is_drawn([0.3, 0.5])
+    page = (tmp_path / "report.html").read_text()
+    assert not is_drawn([0.3, 0.5], command="orchestrate sweep")
+    assert not is_drawn([0.3, 0.5])
+    assert (tmp_path / "report.html").read_text() == page
+    (tmp_path / "plots" / "differences.pdf").write_bytes(b"cut short")
+    assert is_drawn([0.3, 0.5])
+    assert is_drawn([0.3, 0.6])
+    monkeypatch.setenv("ORCHESTRATE_NO_PLOTS", "1")
+    assert not is_drawn([0.3, 0.7])
+    assert "<img" not in (tmp_path / "report.html").read_text()
+    assert not list(tmp_path.glob("plots/*.png"))
 
 
 def test_a_failed_write_leaves_the_old_files_whole(tmp_path, monkeypatch):
@@ -196,7 +225,7 @@ def test_a_failed_write_leaves_the_old_files_whole(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_another_process_writes_the_same_bytes(awkward, tmp_path, pytestconfig):
+def test_another_process_writes_the_same_bytes(awkward, tmp_path, pytestconfig, with_plots):
     script = (
         "import pathlib, sys;"
         "from tests.orchestrator.reports.test_write import awkward_sweep, write_reports;"

@@ -6,12 +6,14 @@ import json
 import shutil
 import sqlite3
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from orchestrator.execution.backend import SerialBackend
 from orchestrator.sweep import RunOptions, run
+from orchestrator.tracking import mirror, store
 from orchestrator.tracking.experiment import curve_points
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.tracking.ui import serve
@@ -124,3 +126,43 @@ def test_a_file_store_an_absolute_name_and_a_newer_schema(project, caplog, monke
         db.execute("UPDATE alembic_version SET version_num = 'from-the-future'")
     with pytest.raises(InputError, match="another release of MLflow"):
         serve(Path("newer"), None, 0)
+
+
+@pytest.mark.slow
+def test_a_second_store_is_a_copy_of_an_empty_one_and_keeps_to_its_own_folder(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        client = store.MlflowClient(store.local_database(tmp_path / name))
+        [default] = client.search_experiments()
+        assert default.artifact_location == store.artifact_root(tmp_path / name)
+        client.create_experiment("mine")
+    assert store.Cache().has("mlflow", store.VERSION)
+
+
+@pytest.mark.slow
+def test_a_store_is_made_without_a_cache(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("ORCHESTRATE_CACHE_DIR", str(tmp_path / "a file"))
+    assert store.MlflowClient(store.local_database(tmp_path)).search_experiments()
+
+
+@pytest.mark.slow
+def test_the_mirror_pauses_when_its_time_is_used_and_catches_up_at_the_end(project, monkeypatch):
+    from orchestrator.tracking.experiment import Experiment
+
+    project.write(seeds=6)
+    trials, shown, show = project.drive(), [], Experiment.show
+    monkeypatch.setattr(mirror, "SYNC_SECONDS", 600)
+    monkeypatch.setattr(mirror, "WORK_SECONDS", 0.002)
+    monkeypatch.setattr(
+        Experiment,
+        "show",
+        lambda *all, stopped: shown.append(stopped) or show(*all, stopped=stopped),
+    )
+    tracker = Tracker(project.sweep_folder, None)
+    tracker.changed(trials[0])
+    project.wait_for(lambda: shown)
+    time.sleep(0.5)
+    tracker.close()
+    assert shown.count(False) < 3
+    assert [run.info.status for run in project.mlflow_runs()[1]] == ["FINISHED"] * 6
