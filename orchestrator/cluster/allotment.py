@@ -1,4 +1,4 @@
-"""The share that each piece of work gets as a sweep goes on. Nothing here knows of Ray."""
+"""Decides which share of cores and GPUs each trial gets as a sweep goes on, without using Ray."""
 
 import logging
 from collections import Counter
@@ -28,13 +28,16 @@ Key = tuple[bool, int]  # whether it is a shared job, and its id
 
 
 class Allotment:
-    """Shared jobs have one usual share and trials another, since only work with an equal share
-    can reuse a worker. A share of a GPU only ever grows."""
+    """Hands out shares, and keeps count of those in use.
+
+    All trials get the same share, as do all shared jobs, since Tune reuses a worker only for an
+    equal share. When a GPU runs short of memory, the share of it grows, and never shrinks again.
+    """
 
     def __init__(self, spec: Spec, nodes: Sequence[Node], needs: Needs, trials: int) -> None:
         self.spec, self.nodes, self.needs = spec, nodes, needs
         self.for_trials = self.for_jobs = choose_share(spec, nodes, needs, trials)
-        self.began_alone = self.for_trials.gpu == 1  # and was not driven to it by memory
+        self.began_alone = self.for_trials.gpu == 1  # each trial had a whole GPU from the start
         self.given: dict[Key, Share] = {}
         self.counts: Counter[Share] = Counter()
         self.roomier: dict[Key, Share] = {}  # for work that ran out of memory
@@ -42,15 +45,18 @@ class Allotment:
         self.use = self.use_alone = GpuUse()
 
     def place_jobs(self, jobs: Sequence[Job]) -> None:
-        """They use the trials' workers, unless only they need a GPU."""
+        """Choose the shared jobs' share: that of the trials, unless only the jobs need a GPU."""
         needs = replace(self.needs, gpu=max((job.get("gpu", 0) for job in jobs), default=0))
         own = choose_share(self.spec, self.nodes, needs, len(jobs))
         if own.gpu and not self.for_trials.gpu:
             self.for_jobs = own
 
     def has_room(self, *, for_job: bool, slots: Callable[[Share], int], extra: int = 0) -> bool:
-        """`extra` more than fit may wait for a node. While a retry waits for its larger share
-        nothing starts, or small shares would take each gap as it opens."""
+        """Return whether more work may be handed out. `extra` pieces may wait for a new node.
+
+        Nothing starts while a retry waits for its larger share, or small shares would take each
+        gap as it opens.
+        """
         if not self.given:
             return True
         if self.unstarted_retries or len(self.given) == self.spec.max_concurrent:
@@ -85,7 +91,8 @@ class Allotment:
         self._share_less(work, most, f"A GPU was {use.fullness:.0%} full")
 
     def make_room(self, work: Work, error: str) -> bool:
-        """Whether this error may be due to the neighbours. The next attempt has half as many."""
+        """Return whether the work ran out of memory on a GPU that it shared. If so, its next
+        attempt shares that GPU with half as many others."""
         most = self.given[_key(work)].per_gpu // 2
         if not most or not any(sign in error.lower() for sign in CROWDED):
             return False
@@ -97,6 +104,7 @@ class Allotment:
         return self.for_jobs if work.phase == "prepare" else self.for_trials
 
     def _share_less(self, work: Work, most: float, reason: str) -> None:
+        """Let at most this many share a GPU from now on, unless the spec has set the share."""
         if self.spec.resources.gpu is None and most < self._usual(work).per_gpu:
             share = with_gpu(self.spec, self.nodes, gpu_share(int(most)))
             logger.info("%s. From now on, each gets %s.", reason, share)

@@ -43,14 +43,15 @@ class RayBackend:
         with (
             connection.existing_cluster(self.address, sweep.folder)
             if self.address
-            else connection.embedded_cluster(sweep.folder)
+            else connection.embedded_cluster(sweep.folder, stop.check)
         ) as temporary:
             with stop.listening():  # again, since Ray sets a handler of its own as it starts
                 storage = self._storage(sweep, sweep_id, stop)
             yield self._workers(sweep, storage, trials, temporary)
 
     def _storage(self, sweep: Sweep, sweep_id: str, stop: StopSignal) -> Storage:
-        """With shared storage any node can run trials, so this also waits for the first."""
+        """Return the checked storage. If it is shared, any node can run trials, so this also waits
+        for the first node of a cluster that has none yet."""
         # Ray reads its variables on import, so this waits until the cluster has set them.
         from orchestrator.cluster import nodes
 
@@ -81,23 +82,26 @@ class RayBackend:
         share = allotment.for_trials
         if not slots(share, cluster):
             sizes = sorted({f"{node.cpus:g} cores and {node.gpus:g} GPUs" for node in cluster})
+            hint = f" A cluster that grows {NEEDS_STORAGE}" if pinned and self.address else ""
             raise InputError(
-                f"resources: no node can give a trial {share}. There is: {'; '.join(sizes)}."
-                + f" A cluster that grows {NEEDS_STORAGE}" * bool(pinned and self.address)
+                f"resources: no node can give a trial {share}. There is: {'; '.join(sizes)}.{hint}"
             )
 
         def at_once() -> int:
             fit = capacity.slots(allotment.for_trials)
             return min(fit, spec.max_concurrent or fit)
 
-        logger.info("Up to %d trials at once, each with %s.", at_once(), share)
+        if (count := at_once()) == 1:
+            logger.info("One trial at a time, with %s.", share)
+        else:
+            logger.info("Up to %d trials at once, each with %s.", count, share)
         trainable = sweep.loaded.trainable
         if share.gpu and spec.resources.gpu is None and not trainable.hook("gpu_share"):
             logger.info(
                 "If your code needs no GPU, `resources: {gpu: 0}` runs a trial on each core."
             )
         here = nodes.this_node_resource() if pinned and self.address else {}
-        # Where Ray has found no GPU, a trial may still know how to reach one.
+        # If Ray has found no GPU, hide none: the trial may know of one that Ray does not.
         hides_gpus = has_gpus or spec.resources.gpu == 0
         pack = _packing(sweep, storage, here, hides_gpus)
 
@@ -114,6 +118,7 @@ class RayBackend:
 def _packing(
     sweep: Sweep, storage: Storage, here: dict[str, float], hides_gpus: bool
 ) -> Callable[[Work, Share], Order]:
+    """Return the function that makes a piece of work ready to be sent to any node."""
     setup = WorkerSetup.of(sweep.loaded, storage, cpus=1)
     shipper = Shipper(storage) if isinstance(storage, SharedStorage) else None
     if shipper and not setup.trainable.is_built_in:

@@ -14,8 +14,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.cluster import autoscaler
-from orchestrator.errors import StorageError
+from orchestrator.cluster.ray_internals import autoscaler_declines, cluster_can_grow
+from orchestrator.errors import StorageError, SweepError
 from orchestrator.execution.storage import SharedStorage
 from orchestrator.planning.gpu_meter import smallest_gpu_bytes
 from orchestrator.planning.placement import Node, Share, slots
@@ -37,17 +37,24 @@ def live_nodes() -> list[Node]:
 
 
 def is_only_this_node() -> bool:
-    alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    return alive == [ray.get_runtime_context().get_node_id()]
+    return [node["NodeID"] for node in ray.nodes() if node["Alive"]] == [this_node_id()]
+
+
+def is_alive(node_id: str) -> bool:
+    return any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes())
+
+
+def this_node_id() -> str:
+    return ray.get_runtime_context().get_node_id()
 
 
 def this_node_resource() -> dict[str, float]:
-    """Asking for this keeps a trial on the driver's machine."""
+    """Return the resource that keeps a trial on the driver's machine."""
     return {f"node:{ray.util.get_node_ip_address()}": 0.001}
 
 
 def with_gpu_memory(nodes: Sequence[Node]) -> list[Node]:
-    """Ray counts GPUs, but does not know their size. The smallest stands for all."""
+    """Return the nodes with the size of the cluster's smallest GPU, which Ray does not know."""
     sizes = [smallest_gpu_bytes()] if is_only_this_node() else []
     if not sizes:
         with contextlib.suppress(ray.exceptions.RayError):
@@ -57,16 +64,16 @@ def with_gpu_memory(nodes: Sequence[Node]) -> list[Node]:
 
 
 def wait_for_node(share: Share, check: Callable[[], None]) -> None:
-    """Asks the autoscaler for one node that has this share, and returns when there is one or
-    none will come. No trial does the asking, since its share depends on the node that comes."""
+    """Ask the autoscaler for one node that has this share, and wait until there is one or none
+    will come. A trial cannot do the asking, since its share depends on the node that comes."""
     wanted = share.resources()
-    if slots(share, live_nodes()) or not autoscaler.can_grow():
+    if slots(share, live_nodes()) or not cluster_can_grow():
         return
     logger.warning("Waiting for a node that can give a trial %s. See: ray status", share)
     demand = ray.util.placement_group([wanted])
     try:
-        while not slots(share, live_nodes()) and autoscaler.can_grow():
-            if autoscaler.declines(wanted):
+        while not slots(share, live_nodes()) and cluster_can_grow():
+            if autoscaler_declines(wanted):
                 raise InputError(f"resources: the autoscaler can add no node with {share}.")
             check()
             time.sleep(REFRESH_SECONDS)
@@ -75,7 +82,7 @@ def wait_for_node(share: Share, check: Callable[[], None]) -> None:
 
 
 class Capacity:
-    """How many trials can run, as nodes come and go. If `fixed`, those that join are not used."""
+    """Counts how many trials can run, as nodes come and go. If `fixed`, it ignores new nodes."""
 
     def __init__(self, *, fixed: bool) -> None:
         self.fixed, self.nodes, self.extra = fixed, live_nodes(), 0
@@ -83,13 +90,16 @@ class Capacity:
         self._due = 0.0
 
     def slots(self, share: Share) -> int:
-        if not self.fixed and time.monotonic() > self._due:
-            had = self._slots.get(share)
-            self.nodes, self._slots = live_nodes(), {}
-            self.extra = GROWTH_STEP * autoscaler.can_grow()
+        if time.monotonic() > self._due:
             self._due = time.monotonic() + REFRESH_SECONDS
-            if had and not slots(share, self.nodes):
-                logger.warning("Waiting for a node that can give a trial %s.", share)
+            if not is_alive(this_node_id()):  # Tune would wait for ever
+                raise SweepError("Ray has stopped on this machine. Run the same command to resume.")
+            if not self.fixed:
+                had = self._slots.get(share)
+                self.nodes, self._slots = live_nodes(), {}
+                self.extra = GROWTH_STEP if cluster_can_grow() else 0
+                if had and not slots(share, self.nodes):
+                    logger.warning("Waiting for a node that can give a trial %s.", share)
         if share not in self._slots:
             self._slots[share] = slots(share, self.nodes)
         return self._slots[share]
@@ -97,8 +107,8 @@ class Capacity:
 
 @contextlib.contextmanager
 def checking_storage(storage: SharedStorage) -> Iterator[None]:
-    """The driver must be able to write there at once. After the block, in which nodes may join,
-    each must read what the driver writes, and write what the driver reads."""
+    """Check that the driver can write to the storage. After the block, in which nodes may join,
+    check that each node can read and write the same files."""
     storage, probe = replace(storage, waits=()), f"probe/{os.urandom(8).hex()}"
     try:
         storage.put(probe, {})

@@ -2,33 +2,189 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+import logging
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from orchestrator.errors import SweepError
+
+START_SECONDS = 300  # how long a busy machine may take to start Ray
+OBJECT_STORE_BYTES = 500_000_000  # only reports and predictions pass through it
+
+QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+
+_SETTINGS = {
+    # Tune would not use the workers that Ray starts in advance.
+    "prestart_worker_first_driver": False,
+    "enable_worker_prestart": False,
+    "process_group_cleanup_enabled": False,  # keeps the workers in their node's process group
+    "worker_register_timeout_seconds": START_SECONDS,
+    "enable_metrics_collection": False,
+}
+# Ray's two agents serve its dashboard and install runtime environments. We need neither, each
+# takes over a second of a core to start, and the raylet aborts if one takes over 15 seconds.
+# The raylet insists on a command for each, and waits for any port that it is not given.
+_IDLE = 'sh -c "exec sleep 2000000000"'
+_WITHOUT_AGENTS = [
+    *(f"--{agent}_agent_command={_IDLE}" for agent in ("dashboard", "runtime_env")),
+    *(f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "runtime_env_agent")),
+    "--dashboard_agent_listen_port=-1",
+]
+
+
+@contextlib.contextmanager
+def head_node(
+    folder: Path, check: Callable[[], None], *, memory: int | None, **options: Any
+) -> Iterator[None]:
+    """Start a cluster and connect this process to it. `options` go to `ray.init`, and `check`
+    may raise SweepError to give up the wait."""
+    import ray
+    from ray.tune.execution import class_cache
+
+    # Tune passes variables to its actors in a runtime environment. Ours inherit them.
+    no_runtime_env = mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=())
+    with _Servers(check) as servers, no_runtime_env:
+        try:
+            with servers.starting():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    _memory=memory,
+                    _temp_dir=str(folder),
+                    _skip_env_hook=True,
+                    _system_config=_SETTINGS,
+                    **options | QUIET,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+class _Server(subprocess.Popen[bytes]):
+    def terminate(self) -> None:
+        self.kill()  # it has SIGTERM blocked, and Ray would wait a second before trying this
+
+
+class _Servers:
+    """The processes of one Ray node, in a process group of their own.
+
+    They block SIGINT and SIGTERM, which `timeout` and Slurm send to all processes, because the
+    driver needs them in order to stop cleanly. The group's leader kills them all when its input
+    closes, which happens however this process ends.
+    """
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self.check = check
+        self.started: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "_Servers":
+        with _blocked(signal.SIGINT, signal.SIGTERM):
+            command = ["sh", "-c", "trap '' TERM; read -r _; kill -9 0"]
+            self.leader = subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.leader.communicate(b"\n")
+        for server in self.started.values():
+            server.wait()
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Wait for the node that the block starts, and turn a failure into one line."""
+        from ray._private import node, services, utils
+        from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+        self.deadline = time.monotonic() + START_SECONDS
+        read_port, read_node = node.wait_for_persisted_port, services.get_node
+
+        def port(*file: Any, timeout_ms: int) -> int:
+            while True:
+                with contextlib.suppress(RuntimeError):
+                    return read_port(*file, timeout_ms=100)
+                self._pause()
+
+        def registered_node(address: str, node_id: str) -> Any:
+            known = internal_kv_get_gcs_client().get_all_node_info
+            while not any(id_.hex() == node_id for id_ in known()):
+                self._pause()
+            return read_node(address, node_id)
+
+        # One node needs no autoscaler, trials keep logs of their own, and our group's leader does
+        # the work of the reaper, which on macOS would move this process out of reach of Ctrl-C.
+        unused = ("start_monitor", "start_log_monitor", "start_reaper_process")
+        try:
+            with (
+                without_api_server(),
+                mock.patch.multiple(node.Node, **dict.fromkeys(unused, mock.DEFAULT)),
+                # Ray's own two waits end after 30 seconds, and cannot be interrupted.
+                mock.patch.object(node, "wait_for_persisted_port", port),
+                mock.patch.multiple(services, get_node=registered_node, ConsolePopen=self._spawn),
+                mock.patch.object(utils, "set_sigterm_handler"),
+                contextlib.redirect_stdout(sys.stderr),
+            ):
+                yield
+        except Exception as error:
+            self.check()
+            cause = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
+            raise SweepError(
+                f"Ray did not start: {cause}. Run the same command to try again."
+            ) from error
+
+    def _spawn(self, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        name = Path(command[0]).name
+        if name == "raylet":
+            command = [*command, *_WITHOUT_AGENTS]
+        options |= {"preexec_fn": None, "stdin": subprocess.DEVNULL}
+        with _blocked(signal.SIGINT, signal.SIGTERM):
+            self.started[name] = _Server(command, process_group=self.leader.pid, **options)
+        return self.started[name]
+
+    def _pause(self) -> None:
+        """Sleep for a moment, or raise if waiting is of no more use. Ray would swallow a
+        RuntimeError, such as SweepError."""
+        try:
+            self.check()
+        except SweepError:
+            raise InterruptedError from None
+        for name, server in self.started.items():
+            if server.poll() is not None:
+                raise ChildProcessError(f"its {name} ended with status {server.returncode}")
+        if time.monotonic() > self.deadline:
+            raise TimeoutError(f"it is still not up after {START_SECONDS} s")
+        time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def _blocked(*numbers: int) -> Iterator[None]:
+    """Block these signals in this thread, and for good in the processes that it starts."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 @contextlib.contextmanager
 def without_api_server() -> Iterator[None]:
-    """Ray's API server asks cloud metadata addresses where it runs, even with usage statistics
-    and the dashboard off. Tune does not need that server, so it is never started."""
+    """Keep Ray from starting its API server, which Tune does not need. That server asks cloud
+    metadata addresses where it runs, even with usage statistics and the dashboard off."""
     from ray._private.node import Node
 
     with mock.patch.object(Node, "start_api_server"):
         yield
 
 
-@contextlib.contextmanager
-def without_monitors() -> Iterator[None]:
-    """One node needs no autoscaler, and trials keep logs of their own. Each monitor would cost
-    about a second of a core."""
-    from ray._private.node import Node
-
-    with mock.patch.multiple(Node, start_monitor=mock.DEFAULT, start_log_monitor=mock.DEFAULT):
-        yield
-
-
 def reread_variables() -> None:
-    """Ray reads these on import, which in a notebook may have been long before we set them."""
+    """Make Ray see the variables that we have set. It reads them on import, which in a notebook
+    may have been long ago."""
     from ray._private import ray_constants as constants
 
     for name, variable in [
@@ -44,17 +200,37 @@ def container_cores() -> int:
     return get_num_cpus()
 
 
-def node_types_of_autoscaler_1() -> list[str]:
-    """The types of the live nodes, as version 1 of the autoscaler last reported them."""
+def actor_of(tune_trial: Any) -> Any:
+    return tune_trial.temporary_state.ray_actor
+
+
+def cluster_can_grow() -> bool:
+    """Return True until the cluster is known to be fixed: its autoscaler may start after the sweep.
+
+    A fixed cluster runs an autoscaler too, which only watches. Version 1 then makes up a type
+    `node_<id>` for each node, and under version 2 no node has an instance behind it.
+    """
     from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.experimental.internal_kv import _internal_kv_get
 
-    status = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
-    return list(status.get("autoscaler_report", {}).get("active_nodes", ()))
+    if status := _status_of_autoscaler_2():
+        return any(node.instance_id for node in status.cluster_resource_state.node_states)
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
+    types = report.get("autoscaler_report", {}).get("active_nodes", ())
+    return not types or not all(re.fullmatch(r"node_[0-9a-f]{56}", name) for name in types)
 
 
-def status_of_autoscaler_2() -> Any:
-    """Its GetClusterStatusReply, or None if the cluster runs version 1."""
+def autoscaler_declines(resources: dict[str, float]) -> bool:
+    """Return whether the autoscaler has found that no node it may add has these resources.
+    Only version 2 reports that."""
+    status = _status_of_autoscaler_2()
+    declined = status.autoscaling_state.infeasible_gang_resource_requests if status else ()
+    bundles = (dict(each.resources_bundle) for gang in declined for each in gang.requests)
+    return {name: amount for name, amount in resources.items() if amount} in bundles
+
+
+def _status_of_autoscaler_2() -> Any:
+    """Return its GetClusterStatusReply, or None if the cluster runs version 1."""
     from ray.autoscaler.v2.utils import is_autoscaler_v2
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
     from ray.experimental.internal_kv import internal_kv_get_gcs_client
@@ -62,7 +238,3 @@ def status_of_autoscaler_2() -> Any:
     if not is_autoscaler_v2(fetch_from_server=True):
         return None
     return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())
-
-
-def actor_of(tune_trial: Any) -> Any:
-    return tune_trial.temporary_state.ray_actor

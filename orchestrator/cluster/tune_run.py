@@ -28,6 +28,8 @@ LAST_OUTPUT_BYTES = 2_000  # where a program that fails says why
 
 
 class _Relay:
+    """Passes Tune's events to the driver, and the driver's work to Tune."""
+
     def __init__(
         self, driver: Driver, pack: Pack, allotment: Allotment, capacity: Capacity, tick: Tick
     ) -> None:
@@ -39,7 +41,7 @@ class _Relay:
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
-        """Tune would wrap or swallow an error, so it is held until the end of Tune's step."""
+        """Hold an error back until the end of Tune's step, since Tune would wrap or swallow it."""
         try:
             yield
         except Exception as error:
@@ -63,10 +65,12 @@ class _Relay:
             self.allotment.note_start(work)
 
     def on_reply(self, tune_id: str, reply: Reply, gpu_use: GpuUse) -> bool:
+        """Return whether the work should go on."""
         goes_on = False
         with self.guarded():
-            if reply.lost:
-                self.tick()  # see on_lost
+            if reply.ended:
+                # Slurm signals the trials too. A script may then fail, or end early as if done.
+                self.tick()
             if (work := self.work.get(tune_id)) and not self.error:
                 self.allotment.note_use(work, gpu_use)
                 said = reply.error + reply.log[-LAST_OUTPUT_BYTES:].decode(errors="replace")
@@ -81,7 +85,7 @@ class _Relay:
 
     def on_lost(self, tune_id: str, reason: str) -> None:
         with self.guarded():
-            self.tick()  # a signal to the whole process group is no fault of the trial
+            self.tick()  # if a signal is stopping the sweep, the loss is not the trial's fault
             if work := self._forget(tune_id):
                 self.driver.on_lost(work, reason)
 
@@ -106,7 +110,7 @@ class _Relaying:
         self.relay = relay
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune's own snapshots are never restored, and the ledger cannot be pickled."""
+        """Save nothing: Tune's snapshots are never restored, and the ledger cannot be pickled."""
         return {}
 
 
@@ -115,7 +119,7 @@ class _Searcher(_Relaying, Searcher):
         return self.relay.suggest(trial_id)
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
-        """The scheduler has told the driver already."""
+        """Do nothing, since the scheduler has told the driver already."""
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
@@ -129,7 +133,7 @@ class _Scheduler(_Relaying, FIFOScheduler):
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials by itself. The inherited choice scans all past trials."""
+        """Choose none. Tune starts pending trials anyway, and the default scans all past trials."""
 
 
 class _Callback(_Relaying, tune.Callback):
@@ -166,6 +170,7 @@ def run_trials(
     tick: Tick,
     temporary: Path,
 ) -> None:
+    """Run the driver's work on the cluster until none is left, or `tick` raises."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     relay = _Relay(driver, pack, allotment, capacity, tick)
     tuner = tune.Tuner(

@@ -1,4 +1,7 @@
-"""The Ray Tune trainable. Each of its steps is one reply of a trial's process."""
+"""The Ray Tune trainable. Each of its steps returns one reply of a trial's process.
+
+Every worker imports this file, so it is kept apart from the driver's side and its heavy imports.
+"""
 
 import os
 from typing import Any
@@ -12,13 +15,13 @@ from orchestrator.planning.gpu_meter import GpuMeter, visible_gpus
 
 
 class Worker(tune.Trainable):
-    """Reused from one trial to the next, with the libraries that its fork server has loaded."""
+    """Runs one trial after another, and keeps the libraries that its fork server has loaded."""
 
     unstarted: Order | None
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
-        """Tune also asks once without a trial."""
+        """Return the trial's share. Tune also asks once with an empty config."""
         return tune.PlacementGroupFactory([config["order"].resources]) if config else None
 
     def setup(self, config: dict[str, Any]) -> None:

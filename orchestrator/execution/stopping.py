@@ -19,6 +19,7 @@ class StopSignal:
         self.received: int | None = None
 
     def check(self) -> None:
+        """Raise SweepError if a signal has come or the time is up."""
         again = "Run the same command to resume."
         if self.received:
             raise SweepError(f"interrupted. {again}", 128 + self.received)
@@ -27,6 +28,7 @@ class StopSignal:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
+        """Within the block, note SIGINT and SIGTERM for `check` in place of their usual effect."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         earlier = {number: signal.signal(number, self._receive) for number in numbers}

@@ -10,7 +10,7 @@ HARDLY_BUSY = 0.01
 
 @dataclass(frozen=True)
 class GpuUse:
-    """Figures of the whole device, so they include whatever else ran on it."""
+    """Time and peak memory of the whole device, including whatever else ran on it."""
 
     seconds: float = 0.0
     busy_seconds: float = 0.0  # with a kernel running
@@ -33,23 +33,23 @@ class GpuUse:
         return self.peak_bytes / self.total_bytes if self.total_bytes else 0.0
 
     def for_share(self, gpu: float) -> "GpuUse":
-        """Trials that share a GPU each report all of it, so each counts for its part."""
+        """Scale the times to one trial's share, since each trial on a GPU reports all of it."""
         part = min(gpu, 1.0)
         return replace(self, seconds=self.seconds * part, busy_seconds=self.busy_seconds * part)
 
 
 def fitting(fullness: float) -> float:
-    """How many trials a GPU holds safely, if each fills this much of it."""
+    """Return how many trials a GPU holds safely, if each fills this much of it."""
     return max(1, int(USABLE_MEMORY / fullness)) if fullness else math.inf
 
 
 def gpu_share(trials: int) -> float:
-    """Rounded down, so that this many shares fit in one GPU."""
+    """Return 1 / trials, rounded down so that this many shares fit in one GPU."""
     return math.floor(1000 / trials) / 1000
 
 
 def sharing_advice(alone: GpuUse) -> str:
-    """From the figures of trials that each had a GPU to themselves."""
+    """Return advice on `resources.gpu`, if trials that each had a whole GPU left it idle."""
     if not alone.seconds:
         return ""
     if alone.busy < HARDLY_BUSY:

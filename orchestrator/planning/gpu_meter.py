@@ -1,6 +1,6 @@
-"""Reads NVIDIA's management library, which needs neither torch nor a CUDA context.
+"""Measures GPUs through NVIDIA's management library, which needs neither torch nor a CUDA context.
 
-The figures only inform. Where they cannot be had, for whatever reason, there are none.
+A sweep runs without these figures, so any error of the library is ignored.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ SAMPLE_SECONDS = 0.25
 
 
 def visible_gpus() -> list[Any]:
-    """Handles of the GPUs that CUDA shows this process."""
+    """Return handles of the GPUs that CUDA shows this process."""
     with contextlib.suppress(Exception):
         if (names := os.environ.get("CUDA_VISIBLE_DEVICES")) != "":
             pynvml.nvmlInit()
@@ -39,7 +39,7 @@ def smallest_gpu_bytes() -> float:
 
 
 class GpuMeter:
-    """Samples in a thread, since a trial may train for minutes between two updates."""
+    """Samples the GPUs in a thread, since a trial may train for minutes between two updates."""
 
     def __init__(self, gpus: list[Any]) -> None:
         self._use, self._lock, self._closed = GpuUse(), threading.Lock(), threading.Event()
@@ -47,7 +47,7 @@ class GpuMeter:
             threading.Thread(target=self._sample, args=(gpus,), daemon=True).start()
 
     def take(self) -> GpuUse:
-        """What was measured since the last call."""
+        """Return what was measured since the last call."""
         with self._lock:
             use, self._use = self._use, GpuUse()
         return use

@@ -27,6 +27,8 @@ class Needs:
 
 @dataclass(frozen=True)
 class Share:
+    """The cores and the part of a GPU that are set aside for one trial."""
+
     cpu: float
     gpu: float
 
@@ -39,16 +41,17 @@ class Share:
         return _per_gpu(self.gpu)
 
     def resources(self) -> dict[str, float]:
-        """As Ray names them."""
+        """Return the share under Ray's names for resources."""
         return {"CPU": self.cpu, "GPU": self.gpu}
 
     def __str__(self) -> str:
-        cores = f"{self.cpu:g} core{'s' * (self.cpu != 1)}"
+        cores = f"{self.cpu:g} {'core' if self.cpu == 1 else 'cores'}"
         return f"{cores} and {self.gpu:g} GPU" if self.gpu else cores
 
 
 def choose_share(spec: Spec, nodes: Sequence[Node], needs: Needs, trials: int) -> Share:
-    """What the spec leaves open is divided evenly among the trials that can run at once."""
+    """Return a trial's share. Whatever the spec leaves open is divided evenly among the trials
+    that can run at once."""
     at_once = max(1, min(trials, spec.max_concurrent or trials))
     gpu = spec.resources.gpu
     if gpu is None:
@@ -65,7 +68,7 @@ def choose_share(spec: Spec, nodes: Sequence[Node], needs: Needs, trials: int) -
 
 
 def with_gpu(spec: Spec, nodes: Sequence[Node], gpu: float) -> Share:
-    """This much of a GPU, and the cores that go with it."""
+    """Return a share with this much of a GPU, and the same part of its node's cores."""
     usable = [node for node in nodes if node.cpus and node.gpus >= gpu]
     if spec.resources.cpu is not None or not usable:
         return Share(spec.resources.cpu or 1, gpu)
@@ -74,13 +77,14 @@ def with_gpu(spec: Spec, nodes: Sequence[Node], gpu: float) -> Share:
 
 
 def slots(share: Share, nodes: Sequence[Node]) -> int:
+    """Return how many trials with this share the nodes can run at once."""
     return sum(
         int(min(node.cpus / share.cpu + 1e-9, _gpu_slots(node, share.gpu))) for node in nodes
     )
 
 
 def _default_gpu(spec: Spec, nodes: Sequence[Node], needs: Needs, at_once: int) -> float:
-    """Trials share a GPU as far as its time, its memory and its node allow."""
+    """Return the smallest part of a GPU that its time, its memory and its node allow."""
     if not nodes or not 0 < needs.gpu < 1:
         return needs.gpu if nodes else 0.0
     most = min(
@@ -94,6 +98,7 @@ def _default_gpu(spec: Spec, nodes: Sequence[Node], needs: Needs, at_once: int) 
 
 
 def _held_by(node: Node, memory: int, cpu: float) -> int:
+    """Return how many trials the node's memory and cores have room for."""
     return max(1, round(min(node.memory / memory, node.cpus / cpu)))
 
 
@@ -102,7 +107,7 @@ def _per_gpu(gpu: float) -> int:
 
 
 def _gpu_slots(node: Node, gpu: float) -> float:
-    """A fraction cannot span two GPUs."""
+    """Return how many shares the node's GPUs hold. A fraction cannot span two GPUs."""
     if not gpu:
         return math.inf
     return node.gpus // gpu if gpu >= 1 else node.gpus * _per_gpu(gpu)

@@ -16,6 +16,14 @@ import orchestrator
         ("ray._private.node:Node.start_head_processes", "self.start_api_server("),
         ("ray._private.node:Node.start_head_processes", "self.start_monitor("),
         ("ray._private.node:Node.start_ray_processes", "self.start_log_monitor("),
+        ("ray._private.node:Node.__init__", "self.start_reaper_process("),
+        ("ray._private.node:Node.__init__", "ray._private.services.get_node("),
+        ("ray._private.node:Node.start_gcs_server", "= wait_for_persisted_port("),
+        ("ray._private.services:start_ray_process", "= ConsolePopen("),
+        ("ray._private.services:start_raylet", "--runtime_env_agent_command="),
+        ("ray._private.worker:init", "ray._private.utils.set_sigterm_handler("),
+        ("ray.tune.execution.class_cache", "DEFAULT_ENV_VARS.copy()"),
+        ("ray.tune.execution.class_cache", "in ENV_VARS_TO_PROPAGATE:"),
         ("ray._private.services", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.utils:get_num_cpus", "def get_num_cpus("),
         ("ray._private.worker", "if ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV:"),
@@ -34,5 +42,6 @@ def test_ray_still_has_the_private_names_that_we_use(place, words):
 
 def test_no_other_module_uses_a_private_name_of_ray():
     files = Path(orchestrator.__file__).parent.rglob("*.py")
-    users = [f.name for f in files if re.search(r"\bray\._|temporary_state", f.read_text())]
+    private = r"\bray\.(_|experimental|autoscaler|core)|temporary_state|\b_(memory|temp_dir)="
+    users = [file.name for file in files if re.search(private, file.read_text())]
     assert users == ["ray_internals.py"]
