@@ -1,9 +1,13 @@
 """Why a sweep ends early. After any of these, the same command resumes it."""
 
-import fcntl
 import os
 import tempfile
 from pathlib import Path
+
+try:
+    import fcntl
+except ImportError:  # this is the first module that any use of the package imports
+    raise SystemExit("Beaker Sweeps runs on Linux and macOS. On Windows, use WSL.") from None
 
 
 class SweepError(RuntimeError):
