@@ -14,12 +14,13 @@ MARKERS: dict[str, Callable[[Any], Any]] = {
     "prunable": bool,
     "final": bool,
 }
+POSITIONS = ("step", "epoch", "progress")  # the keys that say how far training has come
 MAX_DEPTH = 8
 
 
 def read_update(yielded: object, trial: Trial) -> Update:
-    """Numbers become floats, and texts go to the trial's notes. A side metric that is no single
-    finite number is left out, as it says nothing about the trial's health."""
+    """Return what a trainable gave as a flat update of floats, and put its texts in the trial's
+    notes. A metric that is not a finite number is left out, unless it shows divergence."""
     if not isinstance(yielded, Mapping):
         example = f'{{"val/{trial.metric}": 0.9}}'
         raise TypeError(f"a trainable gives mappings such as {example}, not {yielded!r:.60}")
@@ -41,7 +42,7 @@ def read_update(yielded: object, trial: Trial) -> Update:
 
 
 def _leaves(mapping: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """{"val": {"f1": 0.5}} is val/f1."""
+    """Yield the values by their joined keys: {"val": {"f1": 0.5}} gives val/f1."""
     for key, value in mapping.items():
         if isinstance(value, Mapping) and prefix.count("/") < MAX_DEPTH:
             yield from _leaves(value, f"{prefix}{key}/")
@@ -58,5 +59,12 @@ def is_vital(name: str, metric: str) -> bool:
     return _is_objective(name, metric) or bool(re.search(r"loss$|(^|/)loss/", name.lower()))
 
 
+def divergence(update: Update, metric: str) -> str:
+    """Return why this update shows that training has diverged, or "" if it does not."""
+    broken = {key: value for key, value in metrics_of(update).items() if not math.isfinite(value)}
+    return next((f"{key} is {broken[key]}" for key in broken if is_vital(key, metric)), "")
+
+
 def metrics_of(update: Update) -> dict[str, float]:
-    return {key: value for key, value in update.items() if key not in MARKERS}
+    """Return an update's numbers, without its markers and any texts."""
+    return {k: v for k, v in update.items() if k not in MARKERS and not isinstance(v, str)}

@@ -11,12 +11,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainables.command.arguments import SUPPLIED, arguments, fill, placeholders, split, unnamed
+from trainables.command.arguments import (
+    SUPPLIED,
+    arguments,
+    doubts,
+    fill,
+    placeholders,
+    split,
+    unnamed,
+)
 from trainables.command.reading import check_read
-from trainables.command.running import run_program, search_path
+from trainables.command.running import Run, search_path
 from trainables.contract import FetchedConfig
 from trainables.errors import InputError
-from trainables.keys import Config
+from trainables.keys import Config, flatten
 from trainables.project_files import (
     SETTINGS_SUFFIXES,
     SOURCE_SUFFIXES,
@@ -78,7 +86,7 @@ class Program(Trainable):
         for key in (key for key in SUPPLIED if key in config and key in placeholders(self.words)):
             raise InputError(f'{{{key}}} is given by the sweep, so no setting can be "{key}".', key)
         supplied = dict.fromkeys(SUPPLIED, "")
-        files = [source["file"] for source in self.read.values() if isinstance(source, dict)]
+        files = [s["file"] for s in self.read.values() if isinstance(s, dict) and "file" in s]
         for word in [
             *arguments(self.words, config, supplied),
             *(fill(f, config, supplied) for f in files),
@@ -91,32 +99,23 @@ class Program(Trainable):
         if {"config", "args", "overrides"} & set(placeholders(self.words)):
             return {}
         rest = unnamed(self.words, config)
-        left = (
-            key for key in rest if not ("{flags}" in self.words and isinstance(rest[key], bool))
-        )
+        has_flags = "flags" in placeholders(self.words)
+        left = (key for key in rest if not (has_flags and isinstance(rest[key], bool)))
         return {key: f"the command has neither {{{key}}} nor {{args}}" for key in left}
 
     def warnings(self, configs: Sequence[Config]) -> list[str]:
         found = []
-        if "seed" not in placeholders(self.words):
+        is_set = all("{seed}" in flatten(config).values() for config in configs)
+        if "seed" not in placeholders(self.words) and not is_set:
             found.append(
                 "The command has no {seed}, so it never gets one. Its replicates are either all "
                 "alike or not paired across arms, and cannot be repeated."
             )
-        passed = (
-            word
-            for config in configs
-            for word in arguments(self.words, config, dict.fromkeys(SUPPLIED, ""))
-        )
-        if any(word.endswith("false") for word in passed):
-            scripts = [f for f in _named_files(self.words, self.folder) if f.suffix == ".py"]
-            found += [
-                f"{script.name} has an argument with type=bool, for which argparse reads "
-                '"false" as true. Use action="store_true" there, and {flags} in the command.'
-                for script in scripts
-                if re.search(rb"type\s*=\s*bool\b", script.read_bytes())
-            ]
-        return found
+        blank = dict.fromkeys(SUPPLIED, "")
+        passed = {tuple(arguments(self.words, config, blank)) for config in configs}
+        scripts = (file for file in self.code if file.suffix == ".py")
+        sources = {os.path.relpath(f, self.folder): f.read_text(errors="replace") for f in scripts}
+        return [*found, *doubts(passed, sources)]
 
     def possible_inputs(self, config: Config) -> list[Path]:
         named = named_paths([word.rpartition("=")[2] for word in self.words], self.folder)
@@ -126,10 +125,10 @@ class Program(Trainable):
         return [*super().possible_inputs(config), *named, *settings]
 
     def run(self, config: FetchedConfig, seed: int, trial: Trial) -> Generator[Update, None, None]:
-        """Its updates go through the session, which knows those of an interrupted run."""
+        """Updates go through the session, which also knows those of an interrupted run."""
         current = session.current()
         assert current
-        run_program(self.words, self.read, config, seed, current)
+        Run(self.read, current, trial.written).run(self.words, config, seed)
         yield from ()
 
 

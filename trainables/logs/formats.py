@@ -24,6 +24,7 @@ from trainables.logs.text import json_objects
 
 Row = dict[str, Any]
 PART = "\0part"  # in a row: which run it is of, where one file holds several
+TIME = "\0time"  # in such a row: when that run began
 LINE = "\0line"  # in a row: its line in the file
 SPLIT_NAMES = ("split", "phase", "mode", "stage", "set", "subset")  # `acc` becomes `val/acc`
 HISTORY_KEYS = ("log_history", "history")
@@ -136,16 +137,16 @@ def _wandb_records(data: bytes) -> Iterator[bytes]:
 def mlflow_database(file: Path, growing: bool) -> Iterator[Row]:
     """MLflow's client is not used, as it may create or upgrade the tables of a store in use."""
     query = (
-        "SELECT run_uuid, step, key, value, is_nan FROM metrics JOIN runs USING (run_uuid) "
-        "WHERE lifecycle_stage = 'active' ORDER BY timestamp, metrics.rowid"
+        "SELECT run_uuid, start_time, step, key, value, is_nan FROM metrics JOIN runs "
+        "USING (run_uuid) WHERE lifecycle_stage = 'active' ORDER BY timestamp, metrics.rowid"
     )
     runs = defaultdict(list)
     uri = f"{file.absolute().as_uri()}?mode=ro"
     with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
-        for run, step, name, value, is_nan in database.execute(query).fetchall():
-            runs[run].append((step, name, float("nan") if is_nan else value))
-    for run, events in runs.items():
-        yield from (row | {PART: run} for row in _by_step(events))
+        for run, start, step, name, value, is_nan in database.execute(query).fetchall():
+            runs[run, start or 0].append((step, name, float("nan") if is_nan else value))
+    for (run, start), events in runs.items():
+        yield from (row | {PART: run, TIME: start / 1000} for row in _by_step(events))
 
 
 def mlflow_metric(file: Path, growing: bool) -> Iterator[Row]:

@@ -1,16 +1,18 @@
 """The logs of one run, finished or not, and the history of each score in them."""
 
+import contextlib
 import math
 import os
 import re
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from trainables.errors import InputError
-from trainables.logs.formats import FORMATS, LINE, PART, Format, Row, position_of
+from trainables.logs.formats import FORMATS, LINE, PART, TIME, Format, Row, position_of
 from trainables.logs.text import number
 
 MAX_TEXT_BYTES = 256 * 2**20  # of a log that is CSV or JSON
@@ -33,11 +35,46 @@ class Score(NamedTuple):
         return (self.epoch or 0, 0) if self.step is None else (0, self.step)
 
 
+class Past:
+    """What logs hold before a run starts, which is no part of that run if it appends to them."""
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self.time = time.time()
+        self.ends: dict[Path, tuple[int, bytes]] = {}  # each file's size and last bytes
+        self.times: dict[Path, int] = {}
+        for file in files:
+            with contextlib.suppress(OSError):
+                size, self.times[file.absolute()] = file.stat().st_size, file.stat().st_mtime_ns
+                self.ends[file.absolute()] = size, self._end(file, size)
+
+    @staticmethod
+    def _end(file: Path, size: int) -> bytes:
+        with file.open("rb") as opened:
+            opened.seek(max(size - 512, 0))
+            return opened.read(min(size, 512))
+
+    def is_untouched(self, file: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return self.times.get(file.absolute()) == file.stat().st_mtime_ns
+        return False
+
+    def newer(self, file: Path, rows: list[Row]) -> list[Row]:
+        size, end = self.ends.get(file.absolute(), (0, b""))
+        lines = 0
+        if 0 < size < file.stat().st_size and self._end(file, size) == end:
+            with file.open("rb") as opened:
+                lines = opened.read(size).count(b"\n")
+        return [
+            r for r in rows if r.get(LINE, math.inf) > lines and r.get(TIME, math.inf) > self.time
+        ]
+
+
 @dataclass
 class _File:
     path: Path
     format: Format
     stamp: tuple[int, int, bool]  # its size and time, and whether it was growing
+    past: Past | None
     rows: list[Row] | None = None  # once it is parsed
     holds: dict[str, bool] = field(default_factory=dict)  # by name
 
@@ -47,7 +84,8 @@ class _File:
             try:
                 if self.format.is_text and size > MAX_TEXT_BYTES:
                     raise ValueError(f"it is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
-                self.rows = list(self.format.rows(self.path, growing))
+                rows = list(self.format.rows(self.path, growing))
+                self.rows = self.past.newer(self.path, rows) if self.past else rows
             except InputError:
                 raise
             except Exception as error:  # each library has errors of its own
@@ -89,17 +127,24 @@ class RunLogs:
     are read again.
     """
 
-    def __init__(self, folder: Path, files: Iterable[Path] | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, files: Iterable[Path] | None = None, past: Past | None = None
+    ) -> None:
+        self.folder, self.past = folder, past
         self._files: dict[Path, _File] = {}
         self._logs: dict[str, list[_File]] = {}  # each with its files, from the oldest
         self.refresh(files)
 
-    def refresh(self, files: Iterable[Path] | None = None, *, growing: bool = False) -> None:
+    def refresh(
+        self, files: Iterable[Path] | Mapping[str, Path] | None = None, *, growing: bool = False
+    ) -> None:
+        """`files` may come with their names, if they do not all lie in the folder."""
+        if not isinstance(files, Mapping):
+            paths = log_files(self.folder) if files is None else files
+            files = {Path(os.path.relpath(path, self.folder)).as_posix(): path for path in paths}
         known, self._files = self._files, {}
         turns = defaultdict(list)
-        for path in log_files(self.folder) if files is None else files:
-            name = Path(os.path.relpath(path, self.folder)).as_posix()
+        for name, path in files.items():
             matches = ((m, each) for p, each in _PATTERNS if (m := p.search(path.as_posix())))
             match, format = next(matches, (None, FORMATS["JSON"]))
             try:
@@ -108,11 +153,16 @@ class RunLogs:
                 continue
             stamp = (status.st_size, status.st_mtime_ns, growing)
             is_same = path in known and known[path].stamp == stamp
-            self._files[path] = known[path] if is_same else _File(path, format, stamp)
+            self._files[path] = known[path] if is_same else _File(path, format, stamp, self.past)
             turn = (match.groupdict().get("turn") if match else None) or ""
             log = "".join(name.rsplit(turn, 1)) if turn else name
             turns[log.rstrip("/") or "."].append((_age(turn), name, self._files[path]))
         self._logs = {log: [each[2] for each in sorted(turns[log])] for log in sorted(turns)}
+
+    def changed_at(self, log: str) -> int:
+        """Return when a log was last written to, in nanoseconds."""
+        files = self._logs.get(log) or self._logs[log.rpartition("/")[0]]
+        return max(file.stamp[1] for file in files)
 
     def names(self) -> list[str]:
         """Return the names of all logged numbers. Files that cannot be read are passed over."""

@@ -1,19 +1,19 @@
-"""How a script reaches its trial: by a call within the trial's process, or else through files."""
+"""How a script's updates reach its trial: by a call in the trial's process, or through a file."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from trainables.contract import Mode, Phase
 from trainables.folders import replace_file
-from trainables.reporting.history import History
 from trainables.trial import Trial
-from trainables.updates import read_update
+from trainables.updates import Update, read_update
 
 VARIABLE = "BEAKER_TRIAL"
 MESSAGES = "messages.jsonl"  # from a command to the process that started it
@@ -22,7 +22,7 @@ MESSAGES = "messages.jsonl"  # from a command to the process that started it
 @dataclass(frozen=True)
 class Session:
     out: Path  # a command's {out}
-    folder: Path  # ours, and kept through an interruption
+    folder: Path  # for our own files, which survive an interruption
     phase: Phase
     metric: str
     mode: Mode
@@ -32,7 +32,7 @@ class Session:
 
     @property
     def state(self) -> Path:
-        """For checkpoints."""
+        """The folder for checkpoints."""
         return self.folder / "state"
 
     @property
@@ -57,9 +57,10 @@ class Session:
             trial.save_predictions(metric, predictions, **details)
             replace_file(self.folder / "predictions.json", json.dumps(trial.predictions))
 
-    def reported(self) -> set[str]:
-        """The keys that this trial has reported, also before an interruption."""
-        return _receiver[0].keys.union(*_receiver[0].history.finish())
+    @property
+    def history(self) -> "History":
+        """This trial's updates. Only the trial's own process has them."""
+        return _receiver[0].history
 
     def _blank_trial(self) -> Trial:
         return Trial(self.folder, self.phase, self.metric, self.mode)
@@ -69,15 +70,50 @@ class Session:
         return json.loads(file.read_text()) if file.exists() else {}
 
 
+class History:
+    """A trial's updates, kept in a file. A script that is started again either continues from
+    files of its own or begins anew, and its first update tells which earlier ones still count."""
+
+    def __init__(self, file: Path, saved_in: Sequence[Path]) -> None:
+        self.file = file
+        self.has_saved = any(next(folder.glob("*"), None) for folder in saved_in)
+        lines = file.read_text().split("\n")[:-1] if file.exists() else []
+        self.earlier: list[Update] = [json.loads(line) for line in lines]
+        self.given: list[Update] = []
+
+    def add(self, update: Update) -> list[Update]:
+        """Store an update. Return it, after the earlier ones that count if it is the first."""
+        updates = [update] if self.given else [*self._before(update), update]
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        with self.file.open("a" if self.given else "w") as file:
+            file.writelines(json.dumps(each) + "\n" for each in updates)
+        self.given += updates
+        return updates
+
+    def all(self) -> list[Update]:
+        """Return every update that counts, also if the script found its work done and gave none."""
+        return self.given or (self.earlier if self.has_saved else [])
+
+    def _before(self, first: Update) -> list[Update]:
+        keys = [key for key in ("progress", "epoch", "step") if key in first]
+
+        def is_done_again(old: Update) -> bool:
+            if not keys:
+                return old == first or not self.has_saved
+            shared = [key for key in keys if key in old]
+            is_alike = bool(shared) and old.get("stage") == first.get("stage")
+            return is_alike and [old[key] for key in shared] >= [first[key] for key in shared]
+
+        return list(itertools.takewhile(lambda old: not is_done_again(old), self.earlier))
+
+
 class _Receiver:
     def __init__(self, session: Session, deliver: Callable[[object], None]) -> None:
         self.session, self.deliver, self.pid = session, deliver, os.getpid()
-        self.keys: set[str] = set()
         self.history = History(session.folder / "updates.jsonl", [session.out, session.state])
 
-    def add(self, message: Mapping[str, Any]) -> None:
-        for each in self.history.add(message):
-            self.keys.update(each)
+    def add(self, update: Update) -> None:
+        for each in self.history.add(update):
             self.deliver(each)
 
 
@@ -95,12 +131,13 @@ def current() -> Session | None:
 
 @contextlib.contextmanager
 def receiving(session: Session, trial: Trial, deliver: Callable[[object], None]) -> Iterator[None]:
-    """Around a trial. What the script has saved becomes the trial's at the end."""
+    """Deliver what a script reports while its trial runs, and then give the trial its predictions
+    and weights."""
     _receiver[:] = [receiver := _Receiver(session, deliver)]
     try:
         yield
-        for message in receiver.history.finish():
-            deliver(message)
+        for update in [] if receiver.history.given else receiver.history.all():
+            deliver(update)
     finally:
         _receiver.clear()
     trial.predictions |= session._predictions()

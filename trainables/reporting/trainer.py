@@ -36,7 +36,8 @@ class TrainerCallback(transformers.TrainerCallback):
 
 @functools.cache
 def _wrap_train() -> None:
-    """Callbacks are not given the trainer, and hear of training too late to resume it."""
+    """Wrap `Trainer.train`. A callback is not given the trainer, and is first called when it is
+    too late to resume."""
     train = transformers.Trainer.train
 
     @functools.wraps(train)
@@ -91,7 +92,7 @@ class _Training(transformers.TrainerCallback):
         return sorted(folders, key=lambda folder: int(folder.name.rpartition("-")[2]))
 
     def _scores(self) -> dict[int, float]:
-        """The objective by step. Trainer restores its log from a checkpoint."""
+        """Return the objective by step, from Trainer's log, which a checkpoint restores."""
         key = f"eval_{self.session.metric}"
         return {log["step"]: log[key] for log in self.trainer.state.log_history if key in log}
 
@@ -139,13 +140,16 @@ class _Training(transformers.TrainerCallback):
         )
 
     def _watch_for_heldout(self) -> None:
-        """`evaluate` and `predict` each ask for a loader, and hand it to `evaluation_loop`."""
+        """Report the first unseen data set that is scored. `evaluate` and `predict` each ask for
+        a loader, and hand it to `evaluation_loop`."""
         trainer, loop = self.trainer, self.trainer.evaluation_loop
         datasets: list[Any] = []
 
         def noting(get_loader: Callable[..., Any]) -> Callable[..., Any]:
             def get(*dataset: Any, **named: Any) -> Any:
                 datasets[:] = [*dataset, *named.values()]
+                # With persistent workers, Trainer would hand back the loader of its val rows.
+                vars(trainer).pop("_eval_dataloaders", None)
                 return get_loader(*dataset, **named)
 
             return get
@@ -170,10 +174,11 @@ class _Training(transformers.TrainerCallback):
     def _report_heldout(self, output: Any, metrics: dict[str, float]) -> None:
         self.has_heldout = True
         self.session.report({f"heldout/{name}": value for name, value in metrics.items()})
-        outputs = (
-            output.predictions[0] if isinstance(output.predictions, tuple) else output.predictions
-        )
-        if not isinstance(output.label_ids, np.ndarray) or np.ndim(outputs) not in (1, 2):
+        outputs = output.predictions
+        if isinstance(outputs, tuple | list):
+            outputs = next(iter(outputs), None)  # a model may return nothing but its loss
+        are_arrays = isinstance(output.label_ids, np.ndarray) and isinstance(outputs, np.ndarray)
+        if not are_arrays or outputs.ndim not in (1, 2):
             return
         labels, outputs = output.label_ids.squeeze(), outputs.squeeze()
         if labels.ndim != 1:

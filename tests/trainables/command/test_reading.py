@@ -1,0 +1,171 @@
+"""Scores are read right from a program's output and logs, or the trial fails."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainables.chosen import UnclearScoreError, chosen_metrics
+from trainables.command.reading import Reader
+from trainables.errors import ProgramError
+
+READ = {"val/score": r"val[ =](\S+)", "heldout/score": r"test[ =](\S+)"}
+LOGGED = {"val/score": {"logged": "val"}, "heldout/score": {"logged": "test"}}
+
+
+def updates_of(output, read=READ):
+    reader = Reader(read, "score")
+    lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", output + "\n")
+    given = [each for line in lines for each in reader.from_line(line)]
+    return [each.update for each in given + reader.finish({}, str)]
+
+
+def result(output, read=READ):
+    try:
+        chosen = chosen_metrics(updates_of(output, read), "score", "max")
+    except (UnclearScoreError, ProgramError):
+        return None
+    return chosen["val/score"], chosen.get("heldout/score")
+
+
+@pytest.mark.parametrize(
+    ("lines", "heldout"),
+    [
+        ("v5 v8 v7 h3", 3),
+        ("v5 v8 v7+h3", 3),
+        ("v5 h1 v8 h2 v7 h3", 2),
+        ("h1 v5 h2 v8 h3 v7", 2),
+        ("v5 h1 v8 h2 v7", 2),  # after each improvement
+        ("v1 v5 h1 v8 h2 v7 h9", 2),
+        ("v5 v5 h1 h1 v8 v8 h2 h2 v7 v7 h3 h3", 2),  # logged twice
+        ("h1 v5 h2 v8 h3 v7 v8", 2),  # the best val score again
+        ("e1+h1 e1+v5 e2+h2 e2+v8 e3+h3 e3+v7 h2", 2),
+        ("e1+v5 e2+v8 e3+v7 e1+h1 e2+h2 e3+h3", 2),
+        ("h1 v5 h2 v8 h3 v7 h2", None),
+        ("v5+h1 v8 v7+h3", None),
+        ("v5 v8 v7 h1 h2", None),
+        ("v5 v8 v7 h1 v6 v4 v3 h2", None),
+        ("e1+v5 e1+h1 e2+v8 e3+v7 e3+h3", None),
+    ],
+)
+def test_the_heldout_score_is_that_of_the_best_val_or_the_trial_fails(lines, heldout):
+    names = {"v": "val/score", "h": "heldout/score", "e": "epoch"}
+    updates = [{names[k]: int(v) for k, v in line.split("+")} for line in lines.split()]
+    if heldout is None:
+        with pytest.raises(UnclearScoreError, match="val/score 8"):
+            chosen_metrics(updates, "score", "max")
+    else:
+        chosen = chosen_metrics(updates, "score", "max")
+        assert (chosen["val/score"], chosen["heldout/score"]) == (8, heldout)
+
+
+HABITS = st.fixed_dictionaries(
+    {
+        "test": st.sampled_from(["after", "before", "same line", "on improvement", "never"]),
+        "bar": st.sampled_from(["", "plain", "stale score", "new score", "running mean", "only"]),
+        "newline": st.sampled_from(["\n", "\r\n", "\n\n"]),
+        "number": st.sampled_from(["{}", "{},", "tensor({})", "\x1b[32m{}\x1b[0m", "{}."]),
+        **dict.fromkeys(["epoch", "final test", "best val", "twice"], st.booleans()),
+    }
+)
+SCORES = st.lists(st.sampled_from([0.5123, 0.6234, 0.7345, 0.7346, 0.8456]), min_size=1, max_size=6)
+
+
+def printed(vals, habit):
+    """One training history as a script might print it. Each model has a test score of its own."""
+    best, text, shown = vals.index(max(vals)), [], None
+
+    def say(words, epoch=None):
+        start = f"epoch {epoch}: " if habit["epoch"] and epoch is not None else ""
+        text.extend([start + words + habit["newline"]] * (1 + habit["twice"]))
+
+    def draw(epoch, step, score, title="Epoch"):
+        postfix = "" if score is None or habit["bar"] == "plain" else f", val={score:.{digits}g}"
+        text.append(f"\r{title} {epoch}: {step}/3 [00:01<00:02{postfix}]")
+
+    digits = 4 if habit["bar"] == "only" else 3
+    for epoch, score in enumerate(vals):
+        val, test = (
+            f"{n} " + habit["number"].format(v) for n, v in (("val", score), ("test", score / 2))
+        )
+        for step in range(3) if habit["bar"] else ():
+            draw(epoch, step, 0.99 - step / 10 if habit["bar"] == "running mean" else shown)
+        if habit["test"] == "before":
+            say(test, epoch)
+        if habit["bar"] in ("new score", "only"):
+            draw(epoch, 3, score)
+        if habit["test"] == "same line":
+            say(f"{val} {test}", epoch)
+        elif habit["bar"] != "only":
+            say(val, epoch)
+        is_best = score > max(vals[:epoch], default=0)
+        if habit["test"] == "after" or (habit["test"] == "on improvement" and is_best):
+            say(test, epoch)
+        shown = score
+    if habit["best val"]:
+        say(f"best val {vals[best]}")
+    if habit["final test"] or habit["test"] == "never":
+        say(f"best model: test {vals[best] / 2}")
+    return "".join(text)
+
+
+@settings(max_examples=500)
+@given(SCORES, HABITS)
+def test_a_history_gives_one_result_however_it_is_printed(vals, habit):
+    found = result(printed(vals, habit))
+    assert found in ((max(vals), max(vals) / 2), None)
+    if habit["bar"] in ("", "plain") and (habit["epoch"] or habit["test"] != "before"):
+        assert found
+
+
+def test_a_score_that_a_bar_repeats_counts_once():
+    bar = "".join(
+        f"\rEpoch {epoch}: {step}/9 [val={score}]"
+        for epoch, score in enumerate([0.45, 0.77, 0.78])
+        for step in range(9)
+    )
+    assert [update["val/score"] for update in updates_of(bar)] == [0.45, 0.77, 0.78]
+
+
+@pytest.mark.parametrize(
+    ("output", "pattern", "value"),
+    [
+        ("val 0.7994".rjust(100_003, "."), r"val (\S+)", 0.7994),
+        ("val 1.5e-05", r"val ([\d.]+)", 1.5e-05),
+        ("val -0.25", r"val.*?([\d.]+)", -0.25),
+        ("val 0.7994 done", r"val.*(\d+) done", 0.7994),
+        ("val: 83.25% (333/400)", r"val: (\S+)", 83.25),
+        ('\r1/3 [00:01<00:02]{"val/score": 0.8}', None, 0.8),
+        ('INFO {"a": 1} {"val/score": 0.8} 2/3', None, 0.8),
+    ],
+)
+def test_a_number_is_read_whole(output, pattern, value):
+    assert result(output, {"val/score": pattern} if pattern else {}) == (value, None)
+
+
+def test_an_invalid_point_is_seen_beside_patterns():
+    assert updates_of('val 0.9\n{"invalid": "too large"}')[1] == {"invalid": "too large"}
+
+
+def test_an_unclear_heldout_score_fails_the_trial_with_its_lines(sweep):
+    script = "printf 'test .5\nval .5\ntest .8\nval .8\ntest .6\nval .6\nbest model: test .8'"
+    [trial] = sweep(files={"run.sh": script}, command="sh run.sh", read=READ)
+    assert (trial.state, trial.objective) == ("failed", None)
+    assert trial.error.endswith("val .6\n    best model: test .8")
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("state.json", "log.1.loss", 0.5),
+        ("state.json", "log.-1.loss", 0.25),
+        ("metrics.csv", "val", 0.6),
+    ],
+)
+def test_a_file_gives_an_element_of_a_list_or_a_column(tmp_path, file, key, value):
+    (tmp_path / "state.json").write_text(json.dumps({"log": [{}, {"loss": 0.5}, {"loss": 0.25}]}))
+    (tmp_path / "metrics.csv").write_text("epoch,val\n0,0.6\n1,0.4\n")
+    given = Reader({"val/score": {"file": file, "key": key}}, "score").finish({}, tmp_path.joinpath)
+    assert chosen_metrics([each.update for each in given], "score", "max")["val/score"] == value
