@@ -12,7 +12,6 @@ from orchestrator.cluster.allotment import Allotment
 from orchestrator.execution.backend import Tick, Workers
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Order, Work, WorkerSetup
-from orchestrator.execution.project_copy import ProjectCopy
 from orchestrator.execution.shipping import Shipper
 from orchestrator.execution.stopping import StopSignal
 from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
@@ -121,10 +120,6 @@ def _packing(
     """Return the function that makes a piece of work ready to be sent to any node."""
     setup = WorkerSetup.of(sweep.loaded, storage, cpus=1)
     shipper = Shipper(storage) if isinstance(storage, SharedStorage) else None
-    if shipper and not setup.trainable.is_built_in:
-        named = [p for probe in sweep.all_probes() for p in setup.trainable.possible_inputs(probe)]
-        project = ProjectCopy.send(setup.trainable, [*named, *sweep.loaded.watch], shipper)
-        setup = dataclasses.replace(setup, project=project)
 
     def pack(work: Work, share: Share) -> Order:
         config = shipper.ship(work.config) if shipper else work.config
