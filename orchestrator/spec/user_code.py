@@ -57,7 +57,7 @@ def settled(spec: Spec, trainable: Trainable, stack: Sequence[SpecLayer], places
     if spec.workdir and trainable.is_built_in:
         raise places.error("workdir has no effect on minBERT", "workdir")
     for name, source in spec.read.items():
-        is_shared = isinstance(source, dict) and "{out}" not in source["file"]
+        is_shared = isinstance(source, dict) and "{out}" not in source.get("file", "{out}")
         if is_shared and spec.max_concurrent != 1:
             message = f"trials would overwrite each other's {source['file']}"
             raise places.error(
