@@ -45,6 +45,16 @@ def build_trainer(settings: Settings, task: Task, seed: int, watcher: Watcher) -
     (stage,) = settings.stages
     model, tokenizer = peer_model.Classifier(settings, task), peer_model.load_tokenizer(settings)
     model.encoder.requires_grad_(stage.name != "frozen")
+    if lora := getattr(stage, "lora", None):
+        import peft
+
+        config = peft.LoraConfig(
+            r=lora.rank,
+            lora_alpha=lora.alpha,
+            lora_dropout=lora.dropout,
+            target_modules=lora.targets,
+        )
+        model.encoder = peft.get_peft_model(model.encoder, config)
     arguments = TrainingArguments(
         num_train_epochs=stage.epochs,
         learning_rate=stage.lr,

@@ -83,6 +83,25 @@ def epoch(bench: Bench) -> Figures:
         yield f"as fast as {peer}", f"{seconds[peer] / seconds['ours']:.2f}x"
 
 
+def lora(bench: Bench) -> Figures:
+    """The second of two LoRA epochs at rank 8 and batch 32, on 128 rows of SST."""
+    runs = {}
+    for side, module, adapter in [
+        ("ours", "ours", {"lora": {}}),
+        ("ours, full fine-tuning", "ours", {}),
+        ("peft under the Trainer", "peer_a", {"lora": {}}),
+    ]:
+        stage = {"epochs": 2, "batch_size": 32, **adapter}
+        config = bench.config(tasks=["sst"], max_train_rows=bench.scaled(128), finetune=stage)
+        run = bench.call(f"{module}:epoch", config=config, data_dir=bench.data_dir, cpus=bench.cpus)
+        runs[side] = run
+        yield side, f"{run.result:.1f} s, {gigabytes(run.memory)}"
+    ours, full, peft = runs.values()
+    yield "as fast as peft under the Trainer", f"{peft.result / ours.result:.2f}x"
+    yield "time over our full fine-tuning's", f"{ours.result / full.result:.2f}x"
+    yield "memory over our full fine-tuning's", f"{ours.memory / full.memory:.2f}x"
+
+
 def finetuning(bench: Bench) -> Figures:
     """16 fine-tuning trials and 2 replicates of the small model, on 1,500 rows of SST."""
     caps = {"max_train_rows": bench.scaled(1500), "max_eval_rows": bench.scaled(200)}
@@ -162,5 +181,5 @@ def slots(bench: Bench) -> Figures:
 
 ROWS: dict[str, Callable[[Bench], Figures]] = {
     row.__name__: row
-    for row in (pooling, encoder, epoch, finetuning, orchestration, processes, rows, slots)
+    for row in (pooling, encoder, epoch, lora, finetuning, orchestration, processes, rows, slots)
 }

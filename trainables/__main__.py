@@ -52,6 +52,13 @@ def read_config(file: Path | None, overrides: list[str]) -> Config:
     return config
 
 
+def print_notes(notes: dict[str, str]) -> dict[str, str]:
+    """Print the notes on one line, and return a copy of them."""
+    if notes:
+        print(", ".join(f"{key}: {value}" for key, value in notes.items()), file=sys.stderr)
+    return dict(notes)
+
+
 def run(arguments: argparse.Namespace, scratch: Path) -> None:
     if arguments.weights and arguments.weights.exists():
         raise InputError(f"{arguments.weights} exists. Give --weights a new folder.")
@@ -69,10 +76,11 @@ def run(arguments: argparse.Namespace, scratch: Path) -> None:
     start = time.monotonic()
     for part, part_config in fetched.items():
         trial = Trial(scratch, arguments.phase, arguments.metric, arguments.mode, arguments.cpus)
-        for step, update in enumerate(trainable.run(part_config, arguments.seed, trial)):
-            if step == 0 and trial.notes:
-                print(", ".join(f"{k}: {v}" for k, v in trial.notes.items()), file=sys.stderr)
+        shown: dict[str, str] = {}
+        for update in trainable.run(part_config, arguments.seed, trial):
+            shown = shown or print_notes(trial.notes)
             print(json.dumps({**update, "seconds": round(time.monotonic() - start, 2)}), flush=True)
+        print_notes({key: value for key, value in trial.notes.items() if value != shown.get(key)})
         if arguments.weights and (scratch / "weights").exists():
             shutil.move(scratch / "weights", arguments.weights / part)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from trainables.keys import merge
-from trainables.minbert.config.settings import POOLINGS, SIMILARITY_LOSSES
+from trainables.minbert.config.settings import LORA_TARGETS, POOLINGS, SIMILARITY_LOSSES
 from trainables.minbert.diagnosis import checks
 from trainables.minbert.diagnosis.random_inputs import RandomInputs
 from trainables.minbert.model import graphs
@@ -16,6 +16,7 @@ STEPS = {"epochs": 1, "batch_size": 4, "lr": 1e-3}
 PAIR, BOTH = [RandomInputs.PAIR], [RandomInputs.SINGLE, RandomInputs.PAIR]
 CONTRASTIVE = STEPS | {"projection_dropout": 0}
 LABELLED = {"positives": "labelled", "batch_size": 2}
+LORA = STEPS | {"lora": {"dropout": 0.1}}
 CASES = {
     **{name: {"pooling": name, "finetune": STEPS} for name in POOLINGS},
     **{
@@ -24,6 +25,11 @@ CASES = {
     },
     **{f"{name}, contrastive": {"pooling": name, "contrastive": CONTRASTIVE} for name in POOLINGS},
     **{x: {"tasks": PAIR, "similarity_loss": x, "finetune": STEPS} for x in SIMILARITY_LOSSES},
+    "lora": {"finetune": STEPS | {"lora": {"targets": list(LORA_TARGETS)}}},
+    "lora, cls, frozen layer": {
+        "pooling": "cls",
+        "finetune": STEPS | {"lora": {}, "frozen_layers": 1},
+    },
     "labelled": {"tasks": PAIR, "contrastive": CONTRASTIVE | LABELLED},
     "joint": {"tasks": PAIR, "pair_input": "joint", "finetune": STEPS},
     "all cut to one length": {"max_length": 8, "finetune": STEPS},
@@ -66,11 +72,11 @@ def test_replayed_steps_equal_ordinary_ones_with_dropout(inputs, case, monkeypat
     assert on.graphs.replays > len(on.graphs.captures) > 0
 
 
-@pytest.mark.parametrize("pooling", POOLINGS)
-def test_a_capture_keeps_alive_every_tensor_that_its_graphs_use(inputs, pooling, monkeypatch):
+@pytest.mark.parametrize("case", [*POOLINGS, "lora"])
+def test_a_capture_keeps_alive_every_tensor_that_its_graphs_use(inputs, case, monkeypatch):
     monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
     gc.freeze()  # so that the collection below looks only at what this test has made
-    model = inputs.model(CASES[pooling])
+    model = inputs.model(CASES[case])
     weights_after(model, 1)
     (capture,) = model.graphs.captures.values()
     del model
@@ -127,6 +133,29 @@ def test_a_failed_capture_ends_as_with_graphs_turned_off(inputs, monkeypatch, ca
     assert "Going on without CUDA graphs" in caplog.text
     assert updates == list(inputs.train(settings | {"graphs": False}, off))
     assert on.predictions == off.predictions
+
+
+@pytest.mark.slow
+def test_graphs_tell_adapters_apart(inputs, monkeypatch):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    base = {"max_length": 8, "finetune": LORA}
+    changes = [{}, {"alpha": 4}, {"dropout": 0.3}, {"rank": 2}, {"targets": ["key", "value"]}]
+    for change in [*({"finetune.lora": x} for x in changes), {"precision": "fp16"}]:
+        on, off = (inputs.model(merge(base, change | {"graphs": x})) for x in (True, False))
+        assert_equal(weights_after(on, 4), weights_after(off, 4))
+        assert on.graphs.replays > 0 and not on.graphs.failure
+
+
+def test_an_adapter_on_other_weights_leaves_the_pretrained_ones_alone(inputs, monkeypatch):
+    monkeypatch.setattr(graphs, "CAPTURE_AT", 1)
+    first, second, third = (inputs.model({"max_length": 8, "finetune": LORA}) for _ in range(3))
+    expected = weights_after(first, 2)
+    second.load(
+        {"heads": {}, "encoder": {k: 2 * w for k, w in first.encoder().state_dict().items()}}
+    )
+    assert not weights_after(second, 2)[-1].equal(expected[-1])
+    assert second.graphs is first.graphs
+    assert_equal(weights_after(third, 2), expected)
 
 
 def test_the_self_check_finds_one_small_gradient_that_is_wrong():

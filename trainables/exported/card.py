@@ -26,9 +26,13 @@ Model.load("MODEL_DIR").predict(texts, task="NAME")  # texts, or (left, right) p
 
 `transformers.AutoModel` and `AutoTokenizer` load the encoder alone. The heads are in
 `heads.safetensors`, and their pooling and label names in `model.json`."""
+ADAPTER = """\
+This model was trained with LoRA, and its encoder has the adapter merged in. `adapter/` holds the
+adapter alone, which `peft.PeftModel.from_pretrained` loads onto the `AutoModel` of {base}."""
 
 
-def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
+def model_card(card: Mapping[str, Any], tasks: Sequence["Target"], adapted: str | None) -> str:
+    """Return a model's card. `adapted` names the model that its LoRA adapter, if any, is for."""
     origin = {key: card[key] for key in ("sweep", "arm", "trial", "seed")}
     settings = json.dumps(card["settings"], indent=2, default=lambda path: path.name)
     blocks = [
@@ -39,6 +43,7 @@ def model_card(card: Mapping[str, Any], tasks: Sequence["Target"]) -> str:
         "## Scores",
         *_scores(card),
         USE,
+        *([ADAPTER.format(base=_text(adapted))] if adapted else []),
         "## Origin",
         _table(tuple(map(str.capitalize, origin)), [origin.values()]),
         "The terms of the pretrained model and of the training data also apply to this model. "

@@ -67,10 +67,13 @@ def _write_one(model: Trained, folder: Path) -> list[str]:
     with loading(model.weights):
         saved = load_model(model.weights, model.base_model, "cpu")
     saved.save_encoder(folder)
+    pretrained = model.card["settings"].get("model", str(model.base_model))
+    adapted = saved.save_adapter(folder / "adapter", pretrained) if saved.lora else None
     for name in HEAD_FILES:
         shutil.copyfile(model.weights / name, folder / name)
-    card = model_card(model.card, list(saved.tasks.values()))
+    card = model_card(model.card, list(saved.tasks.values()), adapted)
     (folder / "README.md").write_text(card, encoding="utf-8")
     # safetensors makes its file private, which would keep a server's account from reading it.
-    shutil.copymode(folder / "README.md", folder / "model.safetensors")
+    for file in folder.rglob("model.safetensors"):
+        shutil.copymode(folder / "README.md", file)
     return list(saved.tasks)

@@ -64,8 +64,13 @@ def _check_model(checked: CheckedConfig, files: list[Path]) -> int:
     has_pooler = pretrained.has_pooler(files)  # also finds damaged weights
     layers, limit = pretrained.layer_count(files), pretrained.position_count(files)
     if checked["encoder"] == "huggingface":
-        has_pooler, skipped = _try_out(tuple(files))
+        has_pooler, skipped, targets = _try_out(tuple(files))
         limit -= skipped
+        lora = checked.get("finetune", {}).get("lora") or {}
+        if lacking := [target for target in lora.get("targets", []) if target not in targets]:
+            advice = f"Choose from: {', '.join(targets)}." if targets else "Fine-tune it without."
+            message = f'LoRA finds no separate {lacking[0]} layer in "{name}". {advice}'
+            raise InputError(message, "finetune.lora.targets")
     if checked["pooling"] == "pooler" and not has_pooler:
         raise InputError(f'"{name}" has no pretrained pooler. Use cls or mean.', "pooling")
     if (checked["max_length"] or 0) > limit:
@@ -80,13 +85,15 @@ def _check_model(checked: CheckedConfig, files: list[Path]) -> int:
 
 
 @functools.cache
-def _try_out(files: tuple[Path, ...]) -> tuple[bool, int]:
-    """Load a model with transformers. Return whether it has a pooler, and its skipped positions.
+def _try_out(files: tuple[Path, ...]) -> tuple[bool, int, list[str]]:
+    """Load a model with transformers. Return whether it has a pooler, how many positions it
+    skips, and its targets for LoRA.
 
     A model that cannot be loaded then fails once, here, and not in every trial.
     """
     from trainables.minbert.features.tokens import load_tokenizer
     from trainables.minbert.model.huggingface import HuggingFaceEncoder
+    from trainables.minbert.model.lora import available_targets
 
     names = [file.name for file in files]
     is_sentencepiece = "tokenizer.json" not in names and any(n.endswith(".model") for n in names)
@@ -103,7 +110,7 @@ def _try_out(files: tuple[Path, ...]) -> tuple[bool, int]:
     except Exception as error:  # each architecture raises its own
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"transformers cannot load {files[0].parent}: {cause}", "model") from error
-    return encoder.pooler is not None, encoder.skipped_positions
+    return encoder.pooler is not None, encoder.skipped_positions, available_targets(encoder)
 
 
 def _why_not_bert(files: list[Path]) -> str | None:

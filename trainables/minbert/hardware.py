@@ -162,6 +162,14 @@ def _keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**31 - 1)
 
 
+def release_freed_memory(device: str) -> None:
+    """Hand back the memory that this process has freed, and kept for reuse."""
+    if device != "cpu":
+        getattr(torch, device).empty_cache()
+    elif platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Return whether this error, or one that led to it, is a lack of memory."""
     if not isinstance(error, RuntimeError):
@@ -180,6 +188,6 @@ def advice_on_memory() -> Iterator[None]:
             raise
         raise MemoryError(
             "Out of memory. Lower batch_size (and raise accumulation to keep the step the same), "
-            "lower max_length, set finetune.frozen_layers, set graphs: false on a GPU, or run "
-            "fewer trials at once."
+            "lower max_length, set finetune.frozen_layers or finetune.lora, set graphs: false on a "
+            "GPU, or run fewer trials at once."
         ) from error

@@ -35,13 +35,15 @@ def gpu_memory(settings: Settings) -> int:
     words = pretrained.read_config(settings.model).get("vocab_size", 30522)
     weights = 4 * (_layer_parameters(settings) + words * hidden)
     # The pretrained and the trained weights, their casts, gradients, and two moments.
-    copies = 6 if settings.trains_encoder else 1
+    # LoRA has only the pretrained weights, their casts, and the graphs' copy of both.
+    copies = 6 if settings.trains_pretrained_weights else 3 if settings.trains_encoder else 1
     tokens = max(_batch_tokens(settings, stage) for stage in settings.stages)
     if _has_graphs(settings):
         # Each pass of a step has a pool, with casts, gradients and activations that ordinary
         # passes cannot reuse, and a second copy of the gradients outside it.
         twice = any(isinstance(s, Finetune) and s.contrastive_weight for s in settings.stages)
-        copies += 3 * (2 if twice else 1)
+        if settings.trains_pretrained_weights:
+            copies += 6 if twice else 3
         tokens *= 2
     activations = (tokens * layers * ACTIVATION_BYTES + SCORING_BYTES) * hidden
     factor = 2 if settings.precision in ("fp32", "tf32") else 1

@@ -1,7 +1,7 @@
 """A trained model on disk, and predictions from it. Nothing here unpickles.
 
-A weights folder holds `model.json`, `heads.safetensors` and, if a stage changed the encoder,
-`encoder.safetensors`. Without that file, the weights of the model folder are used.
+A weights folder holds `model.json` and `heads.safetensors`. It has `encoder.safetensors` if a stage
+changed the model folder's weights, and `adapter.safetensors` if LoRA was trained on top of them.
 """
 
 import json
@@ -16,19 +16,20 @@ from torch import Tensor
 from trainables.data.tasks import Columns
 from trainables.errors import InputError, suggest
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Settings
+from trainables.minbert.config.settings import Lora, Settings
 from trainables.minbert.features.readers import IndexedRows, Network, TokenReader
 from trainables.minbert.features.texts import distinct
 from trainables.minbert.features.tokens import load_tokenizer, tokenize
 from trainables.minbert.hardware import Hardware, choose
-from trainables.minbert.model.encoders import own_encoder, save_pretrained
+from trainables.minbert.model.encoders import Encoder, own_encoder, save_pretrained
 from trainables.minbert.model.heads import Heads
+from trainables.minbert.model.lora import merge_adapter, save_for_peft
 from trainables.minbert.model.outputs import Target
 
 FORMAT_VERSION = 2  # 1 lacks some fields of a Target, which have defaults
 DESCRIPTION = "model.json"
 
-Weights = dict[str, dict[str, Tensor]]  # "heads" and, once a stage has changed it, "encoder"
+Weights = dict[str, dict[str, Tensor]]  # "heads" and, once trained, "encoder" and "adapter"
 
 
 def save_model(
@@ -43,7 +44,7 @@ def save_model(
     for name, tensors in weights.items():
         # Written by Python, so that a full disk is an OSError.
         (folder / f"{name}.safetensors").write_bytes(save({k: v.cpu() for k, v in tensors.items()}))
-    stages = [{"name": stage.name, **dict(stage)} for stage in settings.stages]
+    stages = [{"name": stage.name, **stage.as_dict()} for stage in settings.stages]
     stored = settings.general() | vars(hardware) | {"stages": stages}
     description = {
         "format_version": FORMAT_VERSION,
@@ -68,12 +69,21 @@ class SavedModel:
         hidden = pretrained.hidden_size(self._files)
         self._heads = Heads(list(self.tasks.values()), hidden, features, 0).to(hardware.device)
         self._heads.load_state_dict(load_file(weights_folder / "heads.safetensors"))
-        self._encoder = own_encoder(self._files, settings.encoder, hardware.device)
-        if (changed := weights_folder / "encoder.safetensors").exists():
-            # A trial that did not find ALBERT's pooler saved none.
-            pooler = {k: v for k, v in self._encoder.state_dict().items() if "pooler" in k}
-            self._encoder.load_state_dict(pooler | load_file(changed))
+        self._folder, last = weights_folder, description["settings"]["stages"][-1]
+        self._encoder = self._unmerged_encoder(hardware.device)
+        self.lora: Lora | None = None  # None also for an export, whose weights are merged already
+        if (adapter := weights_folder / "adapter.safetensors").exists():
+            self.lora, self._adapter = Lora.model_construct(**last["lora"]), load_file(adapter)
+            merge_adapter(self._encoder, self._adapter, self.lora, last["frozen_layers"])
         self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
+
+    def _unmerged_encoder(self, device: str) -> Encoder:
+        encoder = own_encoder(self._files, self.settings.encoder, device)
+        if (changed := self._folder / "encoder.safetensors").exists():
+            # A trial that did not find ALBERT's pooler saved none.
+            pooler = {k: v for k, v in encoder.state_dict().items() if "pooler" in k}
+            encoder.load_state_dict(pooler | load_file(changed))
+        return encoder
 
     def predict(self, task: str, columns: Columns) -> np.ndarray:
         """Return probabilities [rows, classes], or numbers [rows] on the task's scale."""
@@ -98,6 +108,19 @@ class SavedModel:
         """Write the encoder and its tokenizer in Hugging Face's layout."""
         save_pretrained(self._encoder, self._files, Path(folder))
         load_tokenizer(self._files).save_pretrained(folder)
+
+    def save_adapter(self, folder: Path, base_model: str) -> str:
+        """Write the LoRA adapter for `peft`, and return the name of the model that it adapts.
+
+        That is `base_model`, the pretrained one, unless an earlier stage changed the encoder.
+        Then the changed encoder is written too, into `base` inside the folder.
+        """
+        assert self.lora
+        if (self._folder / "encoder.safetensors").exists():
+            save_pretrained(self._unmerged_encoder("cpu"), self._files, folder / "base")
+            base_model = f"{folder.name}/base"
+        save_for_peft(self._adapter, self.lora, base_model, folder)
+        return base_model
 
 
 def load_model(weights_folder: Path, model_folder: Path, device: str = "auto") -> SavedModel:

@@ -3,7 +3,7 @@
 import pytest
 
 from trainables import minbert
-from trainables.minbert.config.settings import STAGES
+from trainables.minbert.config.settings import LORA_TARGETS, STAGES
 
 pytestmark = pytest.mark.usefixtures("quick_model")
 
@@ -38,13 +38,20 @@ OTHER_VALUES = {
     "projection_dropout": [0.0],
     "contrastive_weight": [0.5],
     "frozen_layers": [1],
+    "lora": [
+        {},
+        {"rank": 2},
+        {"alpha": 4},
+        {"dropout": 0.5},
+        *({"targets": [x]} for x in LORA_TARGETS),
+    ],
 }
 # Covered by tests of their own: these choose the model, the machine or the number of models.
 ELSEWHERE = {"model", "device", "multitask", "folds", "graphs", "deterministic", *STAGES}
 
 
 def values(key, setting):
-    if names := setting["anyOf"][0].get("enum"):
+    if names := setting.get("anyOf", [{}])[0].get("enum"):
         inherited = setting["default"] or SETTINGS[key]["default"]
         return [name for name in names if name not in (inherited, "fp32", "tf32")]
     return OTHER_VALUES[key]
@@ -88,6 +95,7 @@ def test_every_value_of_a_stage_gives_a_model_of_its_own(lab, stage):
 
 
 @pytest.mark.parametrize("stage", ["contrastive", "frozen"])
+@pytest.mark.slow
 def test_an_early_stages_epochs_reach_the_final_model(lab, stage):
     base = {"tasks": ["sts"], stage: STEPS, "finetune": STEPS}
     assert_all_differ(lab, base, [{f"{stage}.epochs": 2}])

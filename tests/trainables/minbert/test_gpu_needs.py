@@ -98,7 +98,7 @@ def test_heads_without_a_gpu_read_what_a_gpu_encoded(lab, monkeypatch, caplog, d
         patch.setattr(encoder_pass, "encode", None)
         found = lab.run(FROZEN, AUTO, {"device": device}, shared=cache, prepared=prepared)
     assert found.updates == expected.updates
-    assert found.trial.notes == {"device": "cuda (H100)", "precision": "bf16"}
+    assert found.trial.notes.items() >= {"device": "cuda (H100)", "precision": "bf16"}.items()
     cleared = lab.run(FROZEN, {"device": device}, shared=lab.new_cache(), prepared=prepared)
     assert (cleared.updates, cleared.trial.notes["device"]) == (expected.updates, "cpu")
     assert "so the CPU encodes them" in caplog.text

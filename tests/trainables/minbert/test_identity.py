@@ -48,12 +48,14 @@ DEFAULTS_BY_REVISION = {
         | {"contrastive_weight": 0.0, "temperature": 0.05, "frozen_layers": 0},
     }
 }
+LORA_DEFAULTS = {1: {"rank": 8, "alpha": 16, "dropout": 0, "targets": ["query", "value"]}}
 
 
 def test_the_defaults_are_those_of_this_revision(tmp_path):
     checked = flatten(minbert.train_check({name: {} for name in settings.STAGES}, tmp_path))
     pinned = flatten(DEFAULTS_BY_REVISION[minbert.train_revision()])
     assert {key: checked[key] for key in pinned} == pinned
+    assert dict(settings.Lora()) == LORA_DEFAULTS[minbert.train_revision()]
     assert checked["tasks"][0] == {
         "name": "sst",
         "kind": "classification",
@@ -107,6 +109,7 @@ def add_settings(monkeypatch):
     return add
 
 
+@pytest.mark.usefixtures("quick_model")
 def test_new_settings_change_neither_an_identity_nor_the_key_of_a_shared_stage(lab, add_settings):
     config = {"tasks": ["sst"], "frozen": STEPS, "finetune": STEPS}
     before = minbert.train_identity(flatten(lab.fetch(config)))

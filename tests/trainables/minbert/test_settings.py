@@ -15,16 +15,17 @@ from trainables import minbert
 from trainables.errors import InputError
 from trainables.minbert import fetching
 from trainables.minbert.config import pretrained, settings
-from trainables.minbert.model import bert, heads, outputs, pooling
+from trainables.minbert.model import bert, heads, lora, outputs, pooling
 
 FROZEN = {"frozen": {}}
-TABLES = [settings.WrittenSettings, *settings.STAGES.values()]
+TABLES = [settings.WrittenSettings, settings.Lora, *settings.STAGES.values()]
 
 
 def test_the_names_that_settings_allow_are_those_that_have_code():
     assert set(settings.POOLINGS) == set(pooling.POOLINGS)
     assert set(settings.PAIR_FEATURES) == set(heads.PAIR_FEATURES)
     assert set(settings.SIMILARITY_LOSSES) == set(outputs.SIMILARITY_LOSSES)
+    assert set(settings.LORA_TARGETS) == set(lora.TARGETS)
     assert set(fetching.ACTIVATIONS) == set(bert.ACTIVATIONS)
 
 
@@ -32,13 +33,15 @@ def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[3] / "docs" / "minbert.md").read_text()
     keys = [key for table in TABLES for key in table.model_fields]
     names = [*settings.POOLINGS, *settings.PAIR_FEATURES, *settings.SIMILARITY_LOSSES]
+    names += settings.LORA_TARGETS
     assert [key for key in keys + names if f"`{key}`" not in manual] == []
 
 
 def test_a_checked_config_is_complete_json_that_fits_the_schema_and_checks_to_itself(lab):
     import jsonschema
 
-    checked = lab.check({"contrastive.positives": "nli.csv", "frozen": {}, "finetune.epochs": 2.0})
+    stages = {"contrastive.positives": "nli.csv", "frozen": {}, "finetune.epochs": 2.0}
+    checked = lab.check(stages, {"finetune.lora": {}})
     assert checked["contrastive"]["positives"] == str(lab.folder / "nli.csv")
     assert (checked["pooling"], checked["dropout"]) == ("mean", 0.1)
     assert minbert.train_check(json.loads(json.dumps(checked)), Path("/elsewhere")) == checked
@@ -47,6 +50,7 @@ def test_a_checked_config_is_complete_json_that_fits_the_schema_and_checks_to_it
         jsonschema.validate({"frozen": {"lr": -1}}, minbert.settings_schema())
 
 
+@pytest.mark.slow
 def test_checking_imports_nothing_heavy_and_the_driver_needs_no_torch(tiny_bert, tiny_files):
     script = f"""
 import sys, pathlib
@@ -87,6 +91,11 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
         ({"multitask": False, "frozen.tasks": ["sst"]}, "multitask", "quora"),
         ({"max_length": 513}, "max_length", "at most 512"),
         ({"finetune.frozen_layers": 2}, "finetune.frozen_layers", "at most 1"),
+        ({"finetune.lora": True}, "finetune.lora", "a mapping"),
+        ({"finetune.lora.rank": 0}, "finetune.lora.rank", "at least 1"),
+        ({"finetune.lora.lora_alpha": 8}, "finetune.lora.lora_alpha", '"finetune.lora.alpha"'),
+        ({"finetune.rank": 8}, "finetune.rank", 'Did you mean "finetune.lora.rank"'),
+        ({"finetune.lora.targets": ["querry"]}, "finetune.lora.targets", 'Did you mean "query"'),
         ({"model": "./nowhere"}, "model", "does not exist"),
         ({"model": "not a name"}, "model", "neither a folder nor a hub name"),
     ],

@@ -48,6 +48,7 @@ def stepped(monkeypatch):
     return stages
 
 
+@pytest.mark.slow
 def test_one_pass_serves_every_pooling_and_frozen_layers_with_unchanged_scores(lab, encoded):
     arms = [{"frozen": STEPS, "pooling": pooling} for pooling in POOLINGS]
     arms += [{"finetune": STEPS | {"frozen_layers": 1}}]
@@ -110,6 +111,7 @@ assert "transformers" not in sys.modules and not encoders._load.cache_info().mis
         ({"encoder_dropout": 0.2}, {"contrastive", "frozen", "finetune"}),
     ],
 )
+@pytest.mark.slow
 def test_an_early_stage_is_trained_once_with_unchanged_updates(lab, stepped, change, retrained):
     config = {"tasks": ["sts"], "pooling": "attention"}
     config |= dict.fromkeys(["contrastive", "frozen", "finetune"], STEPS)

@@ -9,6 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from trainables import minbert
 from trainables.errors import InputError
+from trainables.minbert.config import pretrained
 from trainables.minbert.model import encoders
 from trainables.minbert.saved import load_model
 from trainables.minbert.training.loop import Loop
@@ -26,7 +27,9 @@ def stored_columns(outcome, task):
     return outcome.trial.predictions[task]["examples"]["texts"]
 
 
-@pytest.mark.parametrize("stage", [{"frozen.lr": 1e-2}, {"finetune": STEPS}])
+@pytest.mark.parametrize(
+    "stage", [{"frozen.lr": 1e-2}, pytest.param({"finetune": STEPS}, marks=pytest.mark.slow)]
+)
 def test_a_custom_task_is_learned_beside_a_built_in_one(lab, stage):
     words = {"food": ["soup", "bread", "pasta"], "sport": ["tennis", "football", "hockey"]}
     rows = [(f"{w} number {n}", label) for label in words for w in words[label] for n in range(10)]
@@ -74,7 +77,8 @@ def test_a_search_trial_never_sees_heldout(lab):
     assert not [key for update in outcome.updates for key in update if "heldout" in key]
     assert not outcome.predictions
     assert not outcome.weights.exists()
-    assert outcome.trial.notes == {"device": "cpu", "precision": "fp32"}
+    assert outcome.trial.notes.items() >= {"device": "cpu", "precision": "fp32"}.items()
+    assert len(outcome.trial.notes) == 4  # with the two costs
 
 
 @pytest.mark.parametrize("stage", ["frozen", "finetune"])
@@ -125,6 +129,7 @@ def test_accumulated_batches_equal_one_large_batch(lab):
     assert halves.predictions["sts"] == pytest.approx(lab.run(config).predictions["sts"], abs=1e-3)
 
 
+@pytest.mark.usefixtures("quick_model")
 def test_divergence_shows_in_an_update(lab):
     updates = lab.run({"tasks": ["sst"], "finetune": STEPS | {"lr": 1e30}}, phase="search").updates
     assert math.isnan(updates[-2]["train/loss"])
@@ -184,9 +189,10 @@ def test_a_trial_interrupted_at_every_update_ends_as_an_uninterrupted_one(
         {"finetune": STEPS | {"similarity_loss": "cosine_mse"}, "max_length": 10},
     ],
 )
-def test_a_saved_model_gives_the_stored_predictions_without_any_cache(lab, tiny_files, config):
+@pytest.mark.usefixtures("quick_model")
+def test_a_saved_model_gives_the_stored_predictions_without_any_cache(lab, few_words, config):
     outcome = lab.run(config)
-    model = load_model(outcome.weights, tiny_files[0].parent, "cpu")
+    model = load_model(outcome.weights, few_words, "cpu")
     for task in ("sst", "quora"):
         probabilities = model.predict(task, stored_columns(outcome, task))
         assert probabilities.sum(1) == pytest.approx(1, abs=1e-5)
@@ -200,9 +206,9 @@ def test_a_saved_model_gives_the_stored_predictions_without_any_cache(lab, tiny_
 
 @pytest.mark.parametrize("encoder", ["minbert", "huggingface"])
 def test_a_saved_encoder_gives_the_same_cosines_in_transformers(
-    lab, tiny_files, distilbert, encoder
+    lab, few_words, distilbert, encoder
 ):
-    base = tiny_files[0].parent if encoder == "minbert" else distilbert
+    base = few_words if encoder == "minbert" else distilbert
     config = {"model": str(base), "encoder": encoder, "tasks": ["sts"], "finetune": STEPS}
     outcome = lab.run(config, {"similarity_loss": "cosine_mse"})
     model, folder = load_model(outcome.weights, base), lab.folder / "exported"
@@ -223,9 +229,11 @@ def test_a_saved_encoder_gives_the_same_cosines_in_transformers(
     assert load_model(folder, folder).predict("sts", columns) == expected
 
 
-def test_frozen_layers_keep_their_pretrained_weights(lab, tiny_files):
+@pytest.mark.usefixtures("quick_model")
+def test_frozen_layers_keep_their_pretrained_weights(lab, few_words):
     outcome = lab.run({"tasks": ["sst"], "finetune": STEPS | {"frozen_layers": 1}})
-    before = encoders.pretrained_encoder(tiny_files, "minbert", "cpu").state_dict()
+    files = pretrained.model_files(str(few_words))
+    before = encoders.pretrained_encoder(files, "minbert", "cpu").state_dict()
     after = load_file(outcome.weights / "encoder.safetensors")
     changed = {name for name in before if not before[name].equal(after[name])}
     assert changed == {name for name in before if name.startswith("layers.1.")}

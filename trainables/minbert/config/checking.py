@@ -8,7 +8,7 @@ from trainables.contract import CheckedConfig, WrittenConfig
 from trainables.data.declaration import check_task, task_schema
 from trainables.errors import InputError, suggest
 from trainables.keys import without_nulls
-from trainables.minbert.config.settings import POSITIVES, STAGES, WrittenSettings
+from trainables.minbert.config.settings import POSITIVES, STAGES, Lora, WrittenSettings
 from trainables.validation import json_schema, validated
 
 
@@ -45,6 +45,7 @@ def _advice(unknown: str) -> str:
     """Suggest the setting that an unknown dotted key may have meant."""
     stage, dot, key = unknown.rpartition(".")
     tables = {f"{name}.": table for name, table in STAGES.items()} | {"": WrittenSettings}
+    tables |= {"finetune.lora.": Lora}
     if homes := [f'"{home}{key}"' for home, table in tables.items() if key in table.model_fields]:
         return f"Did you mean {' or '.join(homes)}?"
     # Matched without the stage's name, which would make every key of the stage look near.
@@ -63,4 +64,6 @@ def settings_schema() -> dict[str, Any]:
     schema["properties"]["tasks"]["anyOf"][0]["items"] = task_schema()
     for name, stage in STAGES.items():
         schema["properties"][name] = json_schema(stage) | {"type": ["object", "null"]}
+    lora = json_schema(Lora) | {"type": ["object", "null"]}
+    schema["properties"]["finetune"]["properties"]["lora"] = lora
     return schema

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainables.data.declaration import TaskDeclaration
 from trainables.keys import flatten
-from trainables.minbert.config.settings import STAGES, Settings, WrittenSettings
+from trainables.minbert.config.settings import STAGES, Lora, Settings, WrittenSettings
 from trainables.validation import without_defaults
 
 # Raise this when the same settings and seed give other scores, as after a change to a default
@@ -30,7 +30,11 @@ def distinguishing(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for key, value in settings.items():
         first, dot, last = key.partition(".")
-        if first in STAGES:
+        if key.startswith("finetune.lora."):
+            kept |= {"finetune": True, "finetune.lora": True}
+            if without_defaults(Lora, {key.removeprefix("finetune.lora."): value}):
+                kept[key] = value
+        elif first in STAGES:
             kept[first] = True
             if dot and without_defaults(STAGES[first], {last: value}):
                 kept[key] = value
@@ -47,6 +51,6 @@ def shared_stages(settings: Settings) -> dict[str, list[dict[str, Any]]]:
     for stage in settings.stages[:-1]:
         ignored = [*IGNORED_BY[stage.name].split(), "device", "precision"]
         general = {key: value for key, value in settings.general().items() if key not in ignored}
-        so_far = [*so_far, distinguishing(flatten(general | {stage.name: dict(stage)}))]
+        so_far = [*so_far, distinguishing(flatten(general | {stage.name: stage.as_dict()}))]
         keys[stage.name] = so_far
     return keys

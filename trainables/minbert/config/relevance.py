@@ -6,7 +6,7 @@ from typing import Any
 from trainables.contract import CheckedConfig
 from trainables.data.kinds import KINDS
 from trainables.errors import InputError
-from trainables.keys import Config
+from trainables.keys import Config, is_within
 from trainables.minbert.config.identity import SPEED_SETTINGS
 from trainables.minbert.config.settings import (
     COSINE_LOSSES,
@@ -118,7 +118,7 @@ def unused(config: CheckedConfig) -> dict[str, str]:
         key: why
         for model in models
         for key, why in model.items()
-        if all(key in other or key.partition(".")[0] in other for other in models)
+        if all(is_within(key, other) for other in models)
     }
 
 
@@ -183,6 +183,8 @@ def _unused_in_stage(settings: Settings, stage: Stage) -> dict[str, str]:
         idle["similarity_loss"] = "this stage trains no similarity task"
     if isinstance(stage, Finetune) and not stage.contrastive_weight:
         idle["temperature"] = "finetune.contrastive_weight is 0"
+    if isinstance(stage, Finetune) and not stage.lora:
+        idle["lora"] = "there is no finetune.lora (`lora: {}` adds it)"
     if isinstance(stage, Frozen) and not any(uses_head(t, stage.similarity_loss) for t in tasks):
         if settings.pooling == "attention":
             return idle

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainables.minbert.schedules import SCHEDULES, TASK_SAMPLINGS
 from trainables.validation import WHOLE, Declared, Flag, ListOf, Name, Number, one_of
@@ -17,7 +17,9 @@ PAIR_FEATURES = ("u", "v", "absdiff", "product", "cosine")
 COSINE_LOSSES = ("cosine_mse", "cosine_embedding")  # these use no head
 SIMILARITY_LOSSES = ("mse", "cross_entropy", *COSINE_LOSSES)
 POSITIVES = ("dropout", "labelled")  # any other value names a triplet file
+LORA_TARGETS = ("query", "key", "value", "attention_output", "intermediate", "output")
 
+LORA_LR = 5e-4  # the default with LoRA, which barely learns at the rate of full fine-tuning
 LATER: Any = None  # the default of a setting that fetching or parsing fills in
 
 
@@ -56,6 +58,9 @@ class Stage(Declared):
     warmup: Warmup = 0.1
     tasks: Annotated[ListOf[Name], about("The tasks that it trains on; by default all.")] = LATER
 
+    def as_dict(self) -> dict[str, Any]:
+        return {key: dict(value) if isinstance(value, Declared) else value for key, value in self}
+
 
 class Contrastive(Stage):
     name = "contrastive"
@@ -78,6 +83,15 @@ class Frozen(Supervised):
     warmup: Warmup = 0.0
 
 
+class Lora(Declared):
+    rank: Annotated[int, whole(1, 1024), WHOLE, about("The rank of each layer's update.")] = 8
+    alpha: Annotated[Positive, about("Each update is multiplied by alpha / rank.")] = 16.0
+    dropout: Annotated[Rate, about("Dropout on the input of each update.")] = 0.0
+    targets: Annotated[
+        ListOf[Annotated[str, one_of(LORA_TARGETS)]], about("The linear layers that get an update.")
+    ] = ["query", "value"]
+
+
 class Finetune(Supervised):
     name = "finetune"
     epochs: Epochs = 3
@@ -88,6 +102,13 @@ class Finetune(Supervised):
     frozen_layers: Annotated[
         int, whole(0, 1000), WHOLE, about("Lowest layers that stay fixed, with the embeddings.")
     ] = 0
+    lora: Lora | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_rate(cls, given: Any) -> Any:
+        has_lora = isinstance(given, dict) and given.get("lora") is not None
+        return {"lr": LORA_LR} | given if has_lora else given
 
 
 STAGES: dict[str, type[Stage]] = {s.name: s for s in (Contrastive, Frozen, Finetune)}  # in order
@@ -148,6 +169,11 @@ class Settings(WrittenSettings):
     def trains_encoder(self) -> bool:
         return bool(self.contrastive or self.finetune)
 
+    @property
+    def trains_pretrained_weights(self) -> bool:
+        """Whether a stage changes the encoder's own weights, and not only an adapter's."""
+        return bool(self.contrastive or (self.finetune and not self.finetune.lora))
+
     def general(self) -> dict[str, Any]:
         """Return the settings that belong to no stage."""
         return {key: value for key, value in self if key not in STAGES}
@@ -172,5 +198,7 @@ def parse(config: Mapping[str, Any]) -> Settings:
         own = config[name] | {"tasks": [n for n in names if n in (config[name]["tasks"] or names)]}
         if "similarity_loss" in own:
             own["similarity_loss"] = own["similarity_loss"] or config["similarity_loss"]
+        if own.get("lora"):
+            own["lora"] = Lora.model_construct(**own["lora"])
         stages[name] = STAGES[name].model_construct(**own)
     return Settings.model_construct(**{**config, **stages})

@@ -126,25 +126,26 @@ def fixed_shapes(inputs: RandomInputs) -> Finding:
 
 
 def graphs(inputs: RandomInputs) -> Finding:
-    """Compare a trial with graphs with one without, for every pooling."""
-    probe = inputs.model(TRIAL)
-    probe.trainable_encoder()
-    if not probe.graphs:
-        return Finding(None, "they need CUDA")
-    start = probe.graphs.replays
-    for pooling in POOLINGS:
+    """Compare a trial with graphs with one without, for every pooling and for LoRA."""
+    cases: dict[str, Any] = {f"pooling: {name}": {"pooling": name} for name in POOLINGS}
+    cases["LoRA"] = {"finetune.lora": {}}
+    replays = 0
+    for case, change in cases.items():
+        settings = merge(TRIAL, change | {"finetune.epochs": 1})
+        probe = inputs.model(settings)
+        probe.trainable_encoder(probe.settings.stages[0])
+        if not probe.graphs:
+            return Finding(None, "they need CUDA")
         before = probe.graphs.replays
-        settings = merge(TRIAL, {"pooling": pooling, "finetune.epochs": 1})
         on, off = (
             list(inputs.train(settings | {"graphs": x}, inputs.trial())) for x in (True, False)
         )
         if probe.graphs.failure or probe.graphs.replays == before:
-            reason = probe.graphs.failure or "no graph was replayed"
-            return Finding(False, f"with pooling: {pooling}, {reason}")
+            return Finding(False, f"with {case}, {probe.graphs.failure or 'no graph was replayed'}")
         if on != off:
-            return Finding(False, f"with pooling: {pooling}, {_compared(on, off)} without graphs")
-    replays = probe.graphs.replays - start
-    return Finding(True, f"{replays} replays; every pooling gives the same results without graphs")
+            return Finding(False, f"with {case}, {_compared(on, off)} without graphs")
+        replays += probe.graphs.replays - before
+    return Finding(True, f"{replays} replays; the same results without graphs")
 
 
 def repeatability(inputs: RandomInputs) -> Finding:

@@ -59,7 +59,7 @@ class Layer(nn.Module):
         super().__init__()
         hidden = shape.hidden_size
         self.heads = shape.num_attention_heads
-        self.qkv = nn.Linear(hidden, 3 * hidden)
+        self.qkv: nn.Module = nn.Linear(hidden, 3 * hidden)
         self.attention_out = nn.Linear(hidden, hidden)
         self.attention_norm = nn.LayerNorm(hidden, shape.layer_norm_eps)
         self.up = nn.Linear(hidden, shape.intermediate_size)
@@ -74,11 +74,14 @@ class Layer(nn.Module):
 
     def forward_cls(self, states: Tensor, batch: Batch, rate: float) -> Tensor:
         """[size, hidden] -> [texts, hidden]. Other tokens give only their keys and values."""
-        hidden = states.shape[1]
-        weights, biases = (p.split([hidden, 2 * hidden]) for p in (self.qkv.weight, self.qkv.bias))
-        cls = batch.first_tokens(states)
-        queries = functional.linear(cls, weights[0], biases[0]).unflatten(1, (self.heads, -1))
-        kv = functional.linear(states, weights[1], biases[1]).unflatten(1, (2, self.heads, -1))
+        hidden, cls = states.shape[1], batch.first_tokens(states)
+        if isinstance(self.qkv, nn.Linear):
+            sizes = [hidden, 2 * hidden]
+            weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
+            queries, kv = map(functional.linear, (cls, states), weights, biases)
+        else:  # a `LoraLinear`, whose weight lacks its update
+            queries, kv = self.qkv(cls, slice(hidden)), self.qkv(states, slice(hidden, None))
+        queries, kv = queries.unflatten(1, (self.heads, -1)), kv.unflatten(1, (2, self.heads, -1))
         return self._mix(cls, attend_from_cls(queries, kv, batch, rate), rate)
 
     def _mix(self, states: Tensor, attended: Tensor, rate: float) -> Tensor:

@@ -64,7 +64,7 @@ def _load_bert(files: list[Path]) -> Bert:
     bert, stored = empty_bert(files), dict(_read_weights(files))
     weights = {}
     for name in bert.state_dict():
-        sources = _checkpoint_names(name)
+        sources = _tensor_names(name)
         if absent := [source for source in sources if source not in stored]:
             raise InputError(f"The checkpoint in {files[0].parent} lacks {absent[0]}.", "model")
         parts = [stored[source].float() for source in sources]
@@ -83,19 +83,24 @@ def _read_weights(files: list[Path]) -> Iterator[tuple[str, Tensor]]:
             yield name.removeprefix("bert."), tensor
 
 
-def _checkpoint_names(name: str) -> list[str]:
-    match = re.fullmatch(r"(?:layers\.(\d+)\.)?(.+)\.(weight|bias)", name)
+def checkpoint_names(module: str) -> list[str]:
+    """Return the names of a checkpoint's modules that are stacked to make this one of ours."""
+    match = re.fullmatch(r"(?:layers\.(\d+)\.)?(.+)", module)
     assert match
-    layer, module, parameter = match.groups()
-    prefix = "" if layer is None else f"encoder.layer.{layer}."
-    return [f"{prefix}{source}.{parameter}" for source in MODULES[module]]
+    prefix = "" if match[1] is None else f"encoder.layer.{match[1]}."
+    return [prefix + source for source in MODULES[match[2]]]
+
+
+def _tensor_names(name: str) -> list[str]:
+    module, _, parameter = name.rpartition(".")
+    return [f"{source}.{parameter}" for source in checkpoint_names(module)]
 
 
 def checkpoint_layout(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename our BERT's tensors, and split the fused ones, as in transformers' `BertModel`."""
     renamed: dict[str, torch.Tensor] = {}
     for name, tensor in weights.items():
-        names = _checkpoint_names(name)
+        names = _tensor_names(name)
         parts = (part.cpu().clone() for part in tensor.chunk(len(names)))
         renamed.update(zip(names, parts, strict=True))
     return renamed

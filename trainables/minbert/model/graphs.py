@@ -80,6 +80,10 @@ class Lane:
                 parameter.grad = grad.clone()
 
 
+def _trained(encoder: Bert) -> list[nn.Parameter]:
+    return [parameter for parameter in encoder.parameters() if parameter.requires_grad]
+
+
 class PassResult(NamedTuple):
     outputs: list[Tensor]
     output_grads: list[Tensor]
@@ -103,7 +107,7 @@ class Capture:
         self.grads = [lane.grads[index] for index in self.used]
 
         def backward() -> None:
-            parameters = list(twin.parameters())
+            parameters = _trained(twin)
             used = [parameters[index] for index in self.used]
             torch._foreach_copy_(self.grads, torch.autograd.grad(outputs, used, self.output_grads))
 
@@ -131,7 +135,7 @@ class Capture:
         def work() -> PassResult:
             outputs = self.run(self.twin, inputs, batch)
             output_grads = [output.detach().sin() / 100 for output in outputs]
-            parameters = list(self.twin.parameters())
+            parameters = _trained(self.twin)
             grads = torch.autograd.grad(outputs, parameters, output_grads, allow_unused=True)
             used = {index: grad for index, grad in enumerate(grads) if grad is not None}
             return PassResult([output.detach() for output in outputs], output_grads, used)
@@ -189,7 +193,7 @@ class Graphs:
         self.replays = 0
         self._owner: Callable[[], Bert | None] = lambda: None
         self._twin: Bert | None = None  # holds the addresses that the graphs know
-        self._parameters: list[nn.Parameter] = []  # the owner's
+        self._parameters: list[nn.Parameter] = []  # those that the owner trains
         self._seen: Counter[Hashable] = Counter()
         self._forget()
 
@@ -261,13 +265,20 @@ class Graphs:
         autograd ties a parameter to the stream that last used it.
         """
         if self._twin is None:
-            aliases: dict[int, Any] = {id(p): nn.Parameter(p.data) for p in encoder.parameters()}
-            self._twin = copy.deepcopy(encoder, aliases)
+            # Frozen weights are copied: they belong to the worker's pretrained encoder, which
+            # the next trial's weights must not overwrite.
+            own: dict[int, Any] = {
+                id(p): nn.Parameter(p.data if p.requires_grad else p.data.clone(), p.requires_grad)
+                for p in encoder.parameters()
+            }
+            self._twin = copy.deepcopy(encoder, own)
         if (owner := self._owner()) is not encoder:
             for parameter in owner.parameters() if owner else ():
                 parameter.data = parameter.data.clone()
-            self._owner, self._parameters = weakref.ref(encoder), list(encoder.parameters())
-            for parameter, shared in zip(self._parameters, self._twin.parameters(), strict=True):
+            self._owner, self._parameters = weakref.ref(encoder), _trained(encoder)
+            for parameter, shared in zip(
+                encoder.parameters(), self._twin.parameters(), strict=True
+            ):
                 parameter.data = shared.data.copy_(parameter.data)
             for lane in self._lanes:
                 lane.is_busy = False

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
-
 from trainables.cache import Cache
 from trainables.contract import CostEstimate, FetchedConfig
 from trainables.data.labellings import labelling_of
@@ -14,7 +12,6 @@ from trainables.minbert.config.settings import Settings, parse
 from trainables.minbert.features import shards
 from trainables.minbert.features.texts import Text, load_tasks
 from trainables.minbert.hardware import Hardware, advice_on_memory, claim
-from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.training.timing import Stopwatch, count_tokens
 from trainables.minbert.training.trial_model import TrialModel, place
@@ -78,12 +75,13 @@ def _stage_bytes(settings: Settings, weights: int) -> int:
 
 def _saved_bytes(settings: Settings, hardware: Hardware, cache: Cache) -> tuple[int, int]:
     """Return the sizes of a trial's kept weights and of its checkpoint."""
-    modules: list[nn.Module] = [
-        TrialModel(settings, load_tasks(settings), hardware, cache, 0).heads
-    ]
-    if settings.trains_encoder:
-        modules += [pretrained_encoder(settings.model, settings.encoder, hardware.device)]
-    weights = sum(parameter.nbytes for module in modules for parameter in module.parameters())
+    model = TrialModel(settings, load_tasks(settings), hardware, cache, 0)
+    if settings.finetune and settings.finetune.lora:
+        model.trainable_encoder(settings.finetune)  # which adds the adapter to its weights
+    tensors = [tensor for module in model.weights().values() for tensor in module.values()]
+    if settings.trains_pretrained_weights:
+        tensors += model.encoder().parameters()
+    weights = sum(tensor.nbytes for tensor in tensors)
     # Beside the weights lie the optimizer's two moments, and maybe an earlier, better epoch.
     return weights, weights * (3 + (settings.stages[-1].epochs > 1))
 

@@ -1,7 +1,7 @@
 """The training loop, which is the same for every stage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -47,7 +47,11 @@ class Timeline:
 
 
 class Loop:
-    def __init__(self, model: TrialModel, stage: Stage, seed: int) -> None:
+    def __init__(
+        self, model: TrialModel, stage: Stage, seed: int, at_peak: Callable[[], None] = lambda: None
+    ) -> None:
+        """`at_peak` is called in each step, at the two moments when it holds the most memory."""
+        self.at_peak = at_peak
         self.model, self.stage, self.seed = model, stage, stream_seed(seed, stage.name)
         self.is_last = stage is model.settings.stages[-1]
         self.stage_loss = build_stage_loss(model, stage, self.seed)
@@ -89,9 +93,11 @@ class Loop:
         for turn, (source, rows) in enumerate(draws):
             self.model.hardware.seed(stream_seed(self.seed, "dropout", self.step, turn))
             loss = self.sources[source].loss(rows)
+            self.at_peak()
             if loss.requires_grad:  # a cosine of frozen vectors has no parameters
                 self.optimizer.backward(loss / len(draws) if len(draws) > 1 else loss)
             losses.append(loss.detach())
+        self.at_peak()
         factor = rate_factor(stage.schedule, self.step, timeline.warmup, timeline.total)
         weight = fmean(self.sources[source].weight for source, _ in draws)
         self.optimizer.step(stage.lr * factor, weight or 1.0)

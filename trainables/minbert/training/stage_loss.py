@@ -45,11 +45,10 @@ def build_stage_loss(model: TrialModel, stage: Stage, seed: int) -> StageLoss:
         assert isinstance(stage, Supervised)
         tasks = [task for task in model.tasks if task.name in stage.tasks]
         sources = {task.name: _supervised(model, stage, task) for task in tasks}
-    # Frozen layers are listed too, but they never run here and so get no gradient.
-    encoder = [] if stage.name == "frozen" else model.trainable_encoder().parameters()
-    return StageLoss(
-        sources, [*model.heads.parameters(), *scaffold.parameters(), *encoder], scaffold
-    )
+    # `frozen_layers` are listed too, but they never run here and so get no gradient.
+    encoder = [] if stage.name == "frozen" else model.trainable_encoder(stage).parameters()
+    parameters = [*model.heads.parameters(), *scaffold.parameters(), *encoder]
+    return StageLoss(sources, [p for p in parameters if p.requires_grad], scaffold)
 
 
 def _contrastive(

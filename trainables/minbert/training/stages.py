@@ -15,6 +15,7 @@ from trainables.minbert.hardware import advice_on_memory
 from trainables.minbert.training.checkpoints import Checkpoints, read_state, share_stage
 from trainables.minbert.training.evaluation import Evaluation, Predictions
 from trainables.minbert.training.loop import Loop, Update
+from trainables.minbert.training.memory import PeakMemory
 from trainables.minbert.training.trial_model import TrialModel, place
 from trainables.trial import Trial
 
@@ -46,6 +47,7 @@ class Training:
     def __init__(self, model: TrialModel, seed: int, trial: Trial) -> None:
         self.model, self.seed, self.trial = model, seed, trial
         self.checkpoints = Checkpoints(trial)
+        self.memory = PeakMemory(model)
         self.resumed = read_state(trial.checkpoint) if trial.checkpoint else {}
         self.best: dict[str, Any] = self.resumed.get("best", {})  # the best epoch so far
 
@@ -63,7 +65,9 @@ class Training:
         yield self._finish(loop)
 
     def _start(self, stage: Stage) -> tuple[Loop, Iterator[Update]]:
-        loop = Loop(self.model, stage, self.seed)
+        loop = Loop(self.model, stage, self.seed, self.memory.sample)
+        if loop.is_last:
+            self.trial.notes["trained_parameters"] = str(self.model.count_trained_parameters())
         if self.resumed:
             loop.load_state_dict(self.resumed["loop"])
             self.resumed = {}
@@ -79,6 +83,7 @@ class Training:
                 self.checkpoints.save(self._state(loop))
             if graphs := self.model.graphs:
                 self.trial.notes["graphs"] = f"off ({graphs.failure})" if graphs.failure else "on"
+            self.trial.notes["peak_memory_bytes"] = str(self.memory.peak())
             yield update
 
     def _is_best(self, update: Update) -> bool:
@@ -98,8 +103,8 @@ class Training:
 
     def _copy_of_trained(self, stage: Stage) -> dict[str, Any]:
         weights = self.model.weights()
-        if stage.name == "frozen":
-            weights.pop("encoder", None)
+        if stage.name == "frozen" or "adapter" in weights:
+            weights.pop("encoder", None)  # this stage does not change it
         return {
             module: {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
             for module, tensors in weights.items()

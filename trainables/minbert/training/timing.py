@@ -112,7 +112,7 @@ class Stopwatch:
         stage = stage.model_copy(update={key: even[key] for key in even if key in dict(stage)})
         general = {key: even.get(key, value) for key, value in settings.general().items()}
         settings = settings.model_copy(update=general | dict.fromkeys(STAGES) | {stage.name: stage})
-        key = digest([general, stage.name, dict(stage)])
+        key = digest([general, stage.name, stage.as_dict()])
         if key not in self._paces:
             self._paces[key] = _measure(settings, hardware, self.scratch)
         return self._paces[key]

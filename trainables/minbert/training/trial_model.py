@@ -12,7 +12,8 @@ import numpy as np
 from trainables.cache import Cache
 from trainables.data.tasks import Columns, Task
 from trainables.minbert.config import pretrained
-from trainables.minbert.config.settings import Settings, Stage
+from trainables.minbert.config.relevance import supervising
+from trainables.minbert.config.settings import Finetune, Settings, Stage
 from trainables.minbert.features.encoder_pass import GPU_NOTE, shard_folders
 from trainables.minbert.features.readers import (
     IndexedRows,
@@ -31,12 +32,14 @@ from trainables.minbert.features.shards import (
 )
 from trainables.minbert.features.texts import Text, distinct
 from trainables.minbert.features.tokens import tokenize
-from trainables.minbert.hardware import Hardware, claim
+from trainables.minbert.hardware import DTYPES, Hardware, claim
 from trainables.minbert.model.bert import Bert
 from trainables.minbert.model.encoders import Encoder, pretrained_encoder
 from trainables.minbert.model.graphs import Graphs, worker_graphs
 from trainables.minbert.model.heads import Heads
+from trainables.minbert.model.lora import adapter_weights, add_adapter, load_adapter
 from trainables.minbert.model.outputs import Target
+from trainables.minbert.model.pooling import POOLINGS
 from trainables.minbert.saved import Weights, save_model
 from trainables.trial import Trial
 
@@ -49,7 +52,7 @@ class TrialModel:
     def __init__(
         self, settings: Settings, tasks: list[Task], hardware: Hardware, cache: Cache, seed: int
     ) -> None:
-        self.settings, self.tasks, self.cache = settings, tasks, cache
+        self.settings, self.tasks, self.cache, self.seed = settings, tasks, cache, seed
         self.encoder_hardware = hardware
         if hardware.device != "cpu" and not settings.trains_encoder:
             hardware = Hardware("cpu", "fp32")  # a head's step is no faster on a GPU
@@ -62,22 +65,59 @@ class TrialModel:
         features = () if settings.pair_input == "joint" else settings.features
         self.heads = Heads(targets, self.hidden, features, seed).to(hardware.device)
         self.changed_encoder: Encoder | None = None
+        self.adapted_encoder: Encoder | None = None  # `encoder()`, frozen, with LoRA's adapter
         self.trained: str | None = None  # names the changed encoder in cache keys
 
     def encoder(self) -> Encoder:
-        """Return the encoder as the stages so far have left it. Callers must not change it."""
+        """Return the encoder as it is now, without any adapter. Callers must not change it."""
         if self.changed_encoder is not None:
             return self.changed_encoder
         settings = self.settings
         return pretrained_encoder(settings.model, settings.encoder, self.encoder_hardware.device)
 
-    def trainable_encoder(self) -> Encoder:
+    def trainable_encoder(self, stage: Stage) -> Encoder:
+        """Return the encoder that this stage trains, and set `graphs` to those that can run it."""
+        has_adapter = isinstance(stage, Finetune) and stage.lora is not None
+        encoder = self._adapted() if has_adapter else self._changed()
+        has_graphs = self.fixed_shapes and self.hardware.device in GRAPH_DEVICES
+        if has_graphs and self.settings.graphs and isinstance(encoder, Bert):
+            # A graph fixes an adapter's shapes, scale and dropout, and its frozen weights' type.
+            keys = ("lora", "frozen_layers") if has_adapter else ()
+            adapter = repr([getattr(stage, key) for key in keys])
+            self.graphs = worker_graphs(encoder.shape, not encoder.pooler, self.hardware, adapter)
+        return encoder
+
+    def _changed(self) -> Encoder:
         if self.changed_encoder is None:
-            self.changed_encoder = encoder = copy.deepcopy(self.encoder())
-            has_graphs = self.fixed_shapes and self.hardware.device in GRAPH_DEVICES
-            if has_graphs and self.settings.graphs and isinstance(encoder, Bert):
-                self.graphs = worker_graphs(encoder.shape, not encoder.pooler, self.hardware.device)
+            self.changed_encoder = copy.deepcopy(self.encoder())
         return self.changed_encoder
+
+    def _adapted(self) -> Encoder:
+        if self.adapted_encoder is None:
+            stage, dtype = self.settings.finetune, DTYPES[self.hardware.precision]
+            assert stage and stage.lora
+            self.adapted_encoder = add_adapter(
+                self.encoder(), stage.lora, stage.frozen_layers, dtype, self.seed
+            )
+        return self.adapted_encoder
+
+    def count_trained_parameters(self) -> int:
+        """Count what any stage trains of the final model. Call it once the last has started."""
+        settings, stages = self.settings, self.settings.stages
+        trained = [self.heads.query.data] if POOLINGS[settings.pooling].learned else []
+        for name, head in self.heads.by_task.items():
+            if any(not head.is_bypassed(s.similarity_loss) for s in supervising(stages, name)):
+                trained += head.parameters()
+        if self.adapted_encoder is not None:
+            trained += adapter_weights(self.adapted_encoder).values()
+        if self.changed_encoder is not None:
+            idle = [] if settings.pooling == "pooler" else ["pooler.", "model.pooler."]
+            if settings.finetune and settings.finetune.frozen_layers and not settings.contrastive:
+                idle += [f"layers.{number}." for number in range(settings.finetune.frozen_layers)]
+                idle += ["embeddings."]
+            named = self.changed_encoder.named_parameters()
+            trained += [weight for name, weight in named if not name.startswith(tuple(idle))]
+        return sum(tensor.numel() for tensor in trained)
 
     def rows(
         self, columns: Columns, stage: Stage, separate: bool = False, pool: Sequence[Columns] = ()
@@ -88,7 +128,7 @@ class TrialModel:
 
     def _reader(self, texts: list[Text], stage: Stage, pool: Sequence[Columns]) -> Reader:
         settings, hardware = self.settings, self.hardware
-        encoder = None if stage.name == "frozen" else self.trainable_encoder()
+        encoder = None if stage.name == "frozen" else self.trainable_encoder(stage)
         shapes = self.fixed_shapes and encoder is not None
         network = Network(
             hardware, settings.pooling, self.heads.query, encoder, shapes, self.graphs
@@ -116,6 +156,8 @@ class TrialModel:
         weights = {"heads": self.heads.state_dict()}
         if self.changed_encoder is not None:
             weights["encoder"] = self.changed_encoder.state_dict()
+        if self.adapted_encoder is not None:
+            weights["adapter"] = adapter_weights(self.adapted_encoder)
         return weights
 
     def save(self, folder: Path, losses: dict[str, str]) -> None:
@@ -126,7 +168,9 @@ class TrialModel:
         # The contrastive stage passes on the pooling's query alone.
         self.heads.load_state_dict(weights["heads"], strict=False)
         if "encoder" in weights:
-            self.trainable_encoder().load_state_dict(weights["encoder"])
+            self._changed().load_state_dict(weights["encoder"])
+        if "adapter" in weights:
+            load_adapter(self._adapted(), weights["adapter"])
 
 
 def place(settings: Settings, trial: Trial) -> Hardware:
