@@ -87,11 +87,11 @@ def lora(bench: Bench) -> Figures:
     """The second of two LoRA epochs at rank 8 and batch 32, on 128 rows of SST."""
     runs = {}
     for side, module, adapter in [
-        ("ours", "ours", {"lora": {}}),
-        ("ours, full fine-tuning", "ours", {}),
-        ("peft under the Trainer", "peer_a", {"lora": {}}),
+        ("ours", "ours", {"rank": 8}),
+        ("ours, full fine-tuning", "ours", None),
+        ("peft under the Trainer", "peer_a", {"rank": 8}),
     ]:
-        stage = {"epochs": 2, "batch_size": 32, **adapter}
+        stage = {"epochs": 2, "batch_size": 32, "lora": adapter}
         config = bench.config(tasks=["sst"], max_train_rows=bench.scaled(128), finetune=stage)
         run = bench.call(f"{module}:epoch", config=config, data_dir=bench.data_dir, cpus=bench.cpus)
         runs[side] = run

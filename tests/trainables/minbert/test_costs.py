@@ -1,5 +1,8 @@
 """The notes on what a trial costs: its trained parameters and its peak memory."""
 
+import gc
+import weakref
+
 import pytest
 
 from trainables import minbert
@@ -29,6 +32,30 @@ def test_the_trained_parameters_are_those_that_got_a_gradient(lab, monkeypatch, 
     monkeypatch.setattr(AdamW, "step", watching)
     notes = lab.run({"tasks": ["sst", "sts"]}, config, phase="search").trial.notes
     assert int(notes["trained_parameters"]) == sum(parameter.numel() for parameter in moved)
+
+
+@pytest.mark.parametrize("lora", [None, {}])
+@pytest.mark.usefixtures("quick_model")
+def test_a_stopped_trials_weights_are_freed_at_once(lab, monkeypatch, lora):
+    """Left to the garbage collector, they would be freed in the next trial and hide its growth."""
+    weights, step = weakref.WeakValueDictionary(), AdamW.step
+
+    def watching(optimizer, *arguments):
+        weights.update(enumerate(optimizer.parameters))
+        step(optimizer, *arguments)
+
+    config = {"tasks": ["sst"], "finetune": STEPS | {"lora": lora}}
+    lab.run(config, phase="search")  # an import during a step can keep that step's frames
+    monkeypatch.setattr(AdamW, "step", watching)
+    running = minbert.train(lab.fetch(config), 0, lab.trial())
+    gc.disable()
+    try:
+        next(running)
+        assert weights
+        running.close()
+        assert not weights
+    finally:
+        gc.enable()
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from trainables.data.declaration import check_task, task_schema
 from trainables.errors import InputError, suggest
 from trainables.keys import without_nulls
 from trainables.minbert.config.settings import POSITIVES, STAGES, Lora, WrittenSettings
-from trainables.validation import json_schema, validated
+from trainables.validation import Declared, json_schema, validated
 
 
 def check(config: WrittenConfig, folder: Path) -> CheckedConfig:
@@ -44,8 +44,8 @@ def _beside(folder: Path, path: str) -> Path:
 def _advice(unknown: str) -> str:
     """Suggest the setting that an unknown dotted key may have meant."""
     stage, dot, key = unknown.rpartition(".")
-    tables = {f"{name}.": table for name, table in STAGES.items()} | {"": WrittenSettings}
-    tables |= {"finetune.lora.": Lora}
+    tables: dict[str, type[Declared]] = {f"{name}.": table for name, table in STAGES.items()}
+    tables |= {"": WrittenSettings, "finetune.lora.": Lora}
     if homes := [f'"{home}{key}"' for home, table in tables.items() if key in table.model_fields]:
         return f"Did you mean {' or '.join(homes)}?"
     # Matched without the stage's name, which would make every key of the stage look near.

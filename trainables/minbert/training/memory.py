@@ -1,7 +1,5 @@
 """The most memory that one trial holds, in a worker that may have run others before it."""
 
-import gc
-
 import psutil
 import torch
 
@@ -24,7 +22,6 @@ class PeakMemory:
         if self._trains_encoder:  # load what the worker keeps now, so that all trials count alike
             weights += model.encoder().parameters()
             load_tokenizer(model.settings.model)
-            gc.collect()
         release_freed_memory(self.device)
         if self.device == "cuda":
             torch.cuda.reset_peak_memory_stats()
