@@ -1,127 +1,142 @@
-"""From a source's rows to runs: each with its arm, seed, state and scores."""
+"""Turn the rows of the sources into runs, each with its arm, seed, state and scores."""
 
-import itertools
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
+from orchestrator.compare.columns import SUMMARY_WORD
 from orchestrator.compare.request import Request
-from orchestrator.compare.sources import Row, Source, short_name
-from orchestrator.compare.values import refuse_lookalikes, scores, value_of
+from orchestrator.compare.sources import Logged, Row, Source, short_name
+from orchestrator.compare.values import MISSING, scores, tidied, value_of, values_of
 from orchestrator.verdicts.results import TrialResult
 from trainables.contract import State
 from trainables.data.cells import quoted
 from trainables.digests import digest
 from trainables.errors import InputError
 
-SEED_NAMES = ("seed", "random_seed", "random_state", "manual_seed", "rng_seed")
-ID_NAMES = ("run_id", "id")
-STATES: dict[str, State] = {
-    **dict.fromkeys(("failed", "crashed", "killed", "error", "fail", "preempted"), "failed"),
-    **dict.fromkeys(("running", "scheduled", "pending", "interrupted", "waiting"), "running"),
+T = TypeVar("T")
+
+# What trackers and schedulers call the state of a run. "terminated" and "early_stopped" are left
+# out on purpose: they mean success to some tools and failure to others.
+_STATE_WORDS: dict[State, str] = {
+    "complete": "complete completed finished done success successful succeeded ok",
+    "failed": "failed fail failure error errored crashed killed aborted stopped cancelled canceled "
+    "preempted timeout timed_out oom out_of_memory node_fail",
+    "running": "running unfinished started scheduled pending queued waiting interrupted",
     "pruned": "pruned",
     "diverged": "diverged",
 }
+STATES = {word: state for state, words in _STATE_WORDS.items() for word in words.split()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     place: str
     arm: Mapping[str, Any]  # its values of the columns given by --arm
-    group: Mapping[str, Any]
+    group: Mapping[str, Any]  # and by --across
     part: str
-    has_seed: bool  # or else the trial has a made-up one, which no other run has
+    seed: str  # as written. If it is empty, the trial has a made-up seed that no other run has.
+    seed_name: str  # of its column
     of_sweep: bool
     trial: TrialResult
-    others: Mapping[str, Any]  # the columns that might be settings
+    others: Mapping[str, Any]  # the values of the columns that have no other use
+    logged: Logged | None  # if its scores come from a history
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
+    found = defaultdict(list)
+    for item in items:
+        found[key(item)].append(item)
+    return dict(found)
 
 
 def read_runs(sources: Sequence[Source], request: Request) -> tuple[list[Run], Counter[str]]:
-    """Also counts the rows that are left out, by the reason."""
+    """Return the runs, and the number of rows that were left out for each reason."""
     left_out: Counter[str] = Counter()
-    sources = [_filtered(source, request) for source in sources]
-    for name in [*request.arms, *request.across]:
-        cells = [(r.place, r.cells.get(s.column(name), "")) for s in sources for r in s.rows]
-        refuse_lookalikes(name, cells)
-    runs = [run for source in sources for run in _runs_of(source, request, left_out)]
+    texts = defaultdict(set)
+    for source in sources:
+        for column in source.columns:
+            texts[tidied(short_name(column))] |= {row.cells.get(column, "") for row in source.rows}
+    values = {name: values_of(cells | {"null"}) for name, cells in texts.items()}
+    runs = [run for source in sources for run in _runs_of(source, request, values, left_out)]
     if not any(run.trial.state == "complete" and run.trial.phase != "search" for run in runs):
-        name = quoted(request.metrics[0].column)
-        raise InputError(
-            f"no finished run{' that --where keeps' * bool(request.where)} has {name}."
-        )
+        kept = " that --where keeps" if request.where else ""
+        raise InputError(f"no finished run{kept} has {quoted(request.metrics[0].column)}.")
+    _refuse_lookalikes(runs)
+    _refuse_false_seeds(runs)
     return runs, left_out
 
 
-def _filtered(source: Source, request: Request) -> Source:
-    """Values given for one column are alternatives."""
-    rows = source.rows
-    for name in dict(request.where):
-        column = source.column(name)
-        allowed = [value_of(value) for other, value in request.where if other == name]
-        rows = [row for row in rows if value_of(row.cells.get(column, "")) in allowed]
-    if old := source.is_sweep and source.find("superseded"):
-        rows = [row for row in rows if value_of(row.cells.get(old, "")) is not True]
-    return replace(source, rows=rows)
-
-
-def _runs_of(source: Source, request: Request, left_out: Counter[str]) -> Iterator[Run]:
-    def first(*names: str) -> str:
-        return next(filter(None, map(source.find, names)), "")
-
-    seed = source.column(request.seed) if request.seed else first(*SEED_NAMES)
-    status, identifier = first("state", "status"), first(*ID_NAMES)
-    of_sweep = source.is_sweep
-    phase, part, round_ = (first(name) * of_sweep for name in ("phase", "part", "round"))
+def _runs_of(
+    source: Source,
+    request: Request,
+    values: Mapping[str, Mapping[str, Any]],
+    left_out: Counter[str],
+) -> Iterator[Run]:
+    """`values` maps the name of a column, and then a cell, to the value that it stands for."""
+    of_sweep, main = source.is_sweep, request.metrics[0].name
+    seed_column, statuses = request.seed_column(source), request.status_columns(source)
+    # No column has an empty name, so a row has no cell under one.
+    phase, part, round_ = ((of_sweep and source.find(n)) or "" for n in ("phase", "part", "round"))
+    identifier = source.find("run_id") or ""
     arms, across = ({n: source.column(n) for n in ns} for ns in (request.arms, request.across))
-    table = _score_columns(source, request)
-    used = {seed, status, *arms.values(), *across.values(), *map(source.find, request.columns())}
+    needed = [*arms.values(), *across.values(), *filter(None, [seed_column])]
+    used = {*needed, *statuses, *map(source.find, request.score_columns())}
     others = [column for column in source.columns if column not in used]
-    others += [source.column(name) for name in request.settings]
-    main = f"heldout/{request.metrics[0].name}"
+    meanings = {column: values[tidied(short_name(column))] for column in source.columns}
+    table = _scores_by_key(source, request)
+
+    def named(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:
+        return {short_name(n): meanings[c][row.cells.get(c) or "null"] for n, c in columns.items()}
+
     for index, row in enumerate(source.rows):
         metrics = {key: score for key, own in table.items() if (score := own[index]) is not None}
         objective = metrics.pop("objective", None)
-        is_search = row.cells.get(phase, "").lower() == "search"
-        state = STATES.get(row.cells.get(status, "").lower(), "complete")
-        if state == "running" or not (metrics or any(row.cells.get(c) for c in arms.values())):
-            left_out["unfinished" if state == "running" else "without an arm or a score"] += 1
+        if not metrics and not any(row.cells.get(column) for column in arms.values()):
+            left_out["without an arm or a score"] += 1
             continue
-        error = ""
+        state, error = _state(row, statuses, request.states, of_sweep)
+        if state == "running":
+            left_out["unfinished"] += 1
+            continue
+        is_search = row.cells.get(phase, "").lower() == "search"
         if not is_search:
-            state, error = _replicate_state(state, metrics.get(main), request.metrics[0].name)
-        if source.is_typed and state == "complete":
-            _refuse_gaps(row, [*arms.values(), *across.values(), *filter(None, [seed])])
-        given = row.cells.get(seed, "")
-        number = value_of(given or f"run {row.cells.get(identifier) or row.place}")
-        number = number if type(number) is int else -int(digest(str(number).casefold())[:12], 16)
-        finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
+            state, error = _replicate_state(state, error, metrics.get(f"heldout/{main}"), main)
+        if source.is_file and state == "complete":
+            _refuse_gaps(row, needed)
+        seed = row.cells.get(seed_column, "")
+        seed = "" if tidied(seed) in MISSING else seed
+        number = _seed_number(seed or f"run {row.cells.get(identifier) or row.place}")
         trial = row.trial or TrialResult(row.place, "replicate", 0, number, state, None, 0.0)
+        trial = replace(
+            trial,
+            id=row.place,
+            phase="search" if is_search else "replicate",
+            seed=number,
+            state=state,
+            error=trial.error or error,
+            objective=objective if math.isfinite(objective or 0) else None,
+            metrics={key: value for key, value in metrics.items() if math.isfinite(value)},
+            round=count if type(count := value_of(row.cells.get(round_, ""))) is int else 0,
+        )
         yield Run(
             row.place,
-            _values(row, arms),
-            _values(row, across),
+            named(row, arms),
+            named(row, across),
             part=row.cells.get(part, ""),
-            has_seed=bool(given),
+            seed=seed,
+            seed_name=short_name(seed_column),
             of_sweep=of_sweep,
-            trial=replace(
-                trial,
-                id=row.place,
-                phase="search" if is_search else "replicate",
-                seed=number,
-                state=state,
-                error=trial.error or error,
-                objective=objective if math.isfinite(objective or 0) else None,
-                metrics=finite,
-                round=count if type(count := value_of(row.cells.get(round_, ""))) is int else 0,
-            ),
-            others={column: value_of(row.cells.get(column, "")) for column in others},
+            trial=trial,
+            others={column: meanings[column][row.cells.get(column, "")] for column in others},
+            logged=row.logged,
         )
 
 
-def _score_columns(source: Source, request: Request) -> dict[str, list[float | None]]:
-    """By the key that a trial's metrics have. The objective is what settings are chosen by."""
+def _scores_by_key(source: Source, request: Request) -> dict[str, list[float | None]]:
+    """Map each key of a trial's metrics to the rows' scores. Settings are chosen by "objective"."""
     columns = {f"heldout/{m.name}": m.column for m in request.metrics}
     if request.select:
         columns["objective"] = request.select.column
@@ -130,28 +145,89 @@ def _score_columns(source: Source, request: Request) -> dict[str, list[float | N
         columns |= {key: name for key, name in on_val.items() if source.find(name)}
         if main := columns.get(f"val/{request.metrics[0].name}"):
             columns["objective"] = main
-    return {
-        key: scores(source, source.column(name), request.decimal) for key, name in columns.items()
-    }
+    if logs := [row.logged for row in source.rows if row.logged]:
+        return {key: [each.scores.get(name) for each in logs] for key, name in columns.items()}
+    return {k: scores(source.rows, source.column(n), request.decimal) for k, n in columns.items()}
 
 
-def _replicate_state(state: State, score: float | None, metric: str) -> tuple[State, str]:
-    """A run that was lost counts against its arm: the mean over the others is too good."""
+def _state(
+    row: Row, columns: Sequence[str], declared: Mapping[str, str], of_sweep: bool
+) -> tuple[State, str]:
+    """Return a row's state, and the word for it if that is a failure. No word means complete."""
+    for column in columns:
+        written = row.cells.get(column, "")
+        word = tidied(written)
+        word = declared.get(word) or word.partition(" by ")[0]  # Slurm writes CANCELLED by 1234
+        state = STATES.get(word.replace(" ", "_").replace("-", "_"))
+        if state is None and word not in MISSING and not of_sweep:
+            name, flag = short_name(column), f"--status {quoted(f'{written}=complete')}"
+            raise InputError(
+                f"{row.place}: the {name} {quoted(written)} is not known. Say what it means with "
+                f"{flag}, or failed or unfinished in place of complete. If the column is no "
+                f"status of a run, pass --ignore {name}."
+            )
+        if state and state != "complete":
+            return state, "" if of_sweep else written
+    return "complete", ""
+
+
+def _replicate_state(
+    state: State, error: str, score: float | None, metric: str
+) -> tuple[State, str]:
+    """Return the state and error of a replicate, which is complete only if it has a score."""
     if state != "complete":
-        return ("diverged" if state == "diverged" else "failed"), ""
+        return ("diverged" if state == "diverged" else "failed"), error
     if score is None:
         return "failed", f"no {metric}"
     return ("complete", "") if math.isfinite(score) else ("diverged", f"{metric} is not finite")
 
 
+def _seed_number(seed: str) -> int:
+    """Return a whole number as it is, and any other seed as a negative number made from it."""
+    value = value_of(seed.lstrip("0") or "0") if seed.isdecimal() else value_of(seed)
+    return value if type(value) is int else -int(digest(tidied(seed))[:12], 16)
+
+
 def _refuse_gaps(row: Row, columns: Sequence[str]) -> None:
-    for column in itertools.filterfalse(row.cells.get, columns):
-        raise InputError(
-            f"{row.place}: this row has no {quoted(short_name(column))}. Fill it in (with none, "
-            "say, where a setting was off), or leave the row out, by hand or with --where."
-        )
+    for column in columns:
+        if not row.cells.get(column):
+            raise InputError(
+                f"{row.place}: this row has no {quoted(short_name(column))}. Fill it in (with "
+                "none, say, where a setting was off), delete the row, or leave it out with --where."
+            )
 
 
-def _values(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:
-    found = {name: row.cells.get(column) for name, column in columns.items()}
-    return {short_name(n): value_of(c or "null") for n, c in found.items()}
+def _refuse_false_seeds(runs: Sequence[Run]) -> None:
+    """Refuse a row that sums up other rows, such as a spreadsheet's mean, by its seed."""
+    seeds = {run.seed: run for run in reversed(runs) if run.seed and run.trial.state == "complete"}
+    numbered = {seed for seed in seeds if seed.isdecimal() or type(value_of(seed)) is int}
+    for seed, run in reversed(seeds.items()):
+        is_summary = SUMMARY_WORD.fullmatch(seed) or isinstance(value_of(seed), float)
+        if seed not in numbered and (is_summary or 2 * len(numbered) >= len(seeds)):
+            raise InputError(
+                f"{run.place}: {quoted(seed)} is no seed. If the row sums up other rows, delete it "
+                f"or pass --where {quoted(f'{run.seed_name}!={seed}')}. If another column holds "
+                "the seeds, name it with --seed."
+            )
+
+
+def _refuse_lookalikes(runs: Sequence[Run]) -> None:
+    """Refuse two spellings of one name, which would split an arm or a group in two.
+
+    Numbers such as 1.1 and 1.10 are two versions if both ran with one seed.
+    """
+    for name in {**runs[0].arm, **runs[0].group}:
+        spellings = defaultdict(list)
+        for run in runs:
+            spellings[(run.arm if name in run.arm else run.group)[name]].append(run)
+        seen: dict[Any, str] = {}
+        for text in (each for each in spellings if isinstance(each, str)):
+            is_word = isinstance(value_of(text), str)
+            first = seen.setdefault(tidied(text) if is_word else value_of(text), text)
+            seeds, first_seeds = ({r.trial.seed for r in spellings[t]} for t in (text, first))
+            if first != text and (is_word or seeds.isdisjoint(first_seeds)):
+                raise InputError(
+                    f"{spellings[text][0].place}: the {name} {quoted(text)} looks like "
+                    f"{quoted(first)} at {spellings[first][0].place}. Write them alike, or more "
+                    "unlike."
+                )

@@ -1,75 +1,61 @@
 """What the text in a cell means, however a person or a spreadsheet wrote it."""
 
+import functools
 import math
 import re
 import unicodedata
-from decimal import Decimal
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator.compare.sources import Source, short_name
+from orchestrator.compare.sources import Row, short_name
 from trainables.data.cells import quoted
-from trainables.data.numbers import NUMBER
+from trainables.data.numbers import NO_NUMBER, THOUSANDS, parse_column, parse_number
 from trainables.errors import InputError
 
-MISSING = {"", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"}
+MISSING = NO_NUMBER | {"", "–", "—"}
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_PADDED = re.compile(r"\d+\.\d*[1-9]0+")  # 1.10 is a number, or the version after 1.9
 
 
-def _tidied(cell: str) -> str:
+def tidied(cell: str) -> str:
+    """Return a cell in lower case, with plain spaces, digits and signs."""
     return " ".join(unicodedata.normalize("NFKC", cell).replace("−", "-").casefold().split())
 
 
+@functools.lru_cache(maxsize=2**16)
 def value_of(cell: str) -> Any:
-    """Of a setting or a seed: 1.0 is 1, and TRUE is true."""
-    text = _tidied(cell)
+    """Return the value of a setting or a seed, so that 1.0 equals 1 and TRUE equals true."""
+    text = tidied(cell)
     if text in ("true", "false"):
         return text == "true"
-    if not NUMBER.fullmatch(text) or _THOUSANDS.fullmatch(text) or re.match(r"0\d", text):
+    number = parse_number(text)
+    if number is None or THOUSANDS.fullmatch(text) or re.match(r"0\d", text):
         return cell
-    number = Decimal(text.replace(",", "."))
     return int(number) if number == int(number) and abs(number) < 2**64 else float(number)
 
 
-def refuse_lookalikes(column: str, cells: list[tuple[str, str]]) -> None:
-    """Two spellings of one name would split an arm in two. `cells` are places and texts."""
-    seen: dict[str, tuple[str, str]] = {}
-    for place, cell in cells:
-        if isinstance(value_of(cell), str):
-            first_place, first = seen.setdefault(_tidied(cell), (place, cell))
-            if first != cell:
-                raise InputError(
-                    f"{place}: the {column} {quoted(cell)} looks like {quoted(first)} at "
-                    f"{first_place}. Write them alike, or more unlike."
-                )
+def values_of(cells: Iterable[str]) -> dict[str, Any]:
+    """Map each cell of a column to its value. Cells that may be versions stay as written."""
+    distinct = set(cells)
+    may_be_versions = any(map(_PADDED.fullmatch, distinct))
+    return {cell: cell if may_be_versions else value_of(cell) for cell in distinct}
 
 
-def scores(source: Source, column: str, decimal: str | None) -> list[float | None]:
-    """One per row, and None where there is none. 85% is 0.85."""
-    texts = [_tidied(row.cells.get(column, "")) for row in source.rows]
-    numbers = {at: text.removesuffix("%").strip() for at, text in enumerate(texts)}
-    numbers = {at: text for at, text in numbers.items() if NUMBER.fullmatch(text)}
+def scores(rows: Sequence[Row], column: str, decimal: str | None) -> list[float | None]:
+    """Return each row's number in a column, or None where it has none. 85% is 0.85."""
+    texts = [tidied(row.cells.get(column, "")) for row in rows]
+    found: list[float | None] = [math.nan if _NOT_FINITE.fullmatch(t) else None for t in texts]
+    filled = [at for at, text in enumerate(texts) if found[at] is None and text not in MISSING]
 
-    def refuse(at: int, why: str) -> InputError:
-        row, name = source.rows[at], quoted(short_name(column))
+    def refuse(index: int, why: str) -> InputError:
+        row, name = rows[filled[index]], quoted(short_name(column))
         return InputError(f"{row.place}: {quoted(row.cells[column])} under {name} {why}")
 
-    commas = [at for at, text in numbers.items() if "," in text]
-    if commas and not decimal and all(_THOUSANDS.fullmatch(numbers[at]) for at in commas):
-        why = "has a comma that could mark decimals or thousands. Pass --decimal , or remove it."
-        raise refuse(commas[0], why)
-    mark = decimal or ("," if commas else ".")
-    in_percent = any(texts[at].endswith("%") for at in numbers)
-    found: list[float | None] = []
-    for at, text in enumerate(texts):
-        if text in MISSING or _NOT_FINITE.fullmatch(text):
-            found.append(None if text in MISSING else math.nan)
-            continue
-        if at not in numbers:
-            raise refuse(at, "is not a plain number. Mend or clear it.")
-        if ",.".replace(mark, "") in text:
-            raise refuse(at, f'lacks the decimal mark of its column, "{mark}". Use one mark.')
-        if in_percent and not text.endswith("%"):
-            raise refuse(at, "has no % sign, but others in its column do. Write them alike.")
-        found.append(float(Decimal(numbers[at].replace(",", ".")).scaleb(-2 * in_percent)))
+    numbers = parse_column([texts[at].removesuffix("%").strip() for at in filled], decimal, refuse)
+    in_percent = [texts[at].endswith("%") for at in filled]
+    if any(in_percent) and not all(in_percent):
+        why = "has no % sign, but others in its column do. Write them alike."
+        raise refuse(in_percent.index(False), why)
+    for at, number, is_percent in zip(filled, numbers, in_percent, strict=True):
+        found[at] = float(number / 100 if is_percent else number)
     return found

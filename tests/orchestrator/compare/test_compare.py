@@ -13,7 +13,6 @@ from scipy import stats
 import orchestrator
 from orchestrator.cli.compare import compare
 from orchestrator.reports import write
-from orchestrator.reports.tables import build_tables
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.verdicts.statistics import Measurement, estimate_unpaired
 from trainables.errors import InputError
@@ -25,27 +24,6 @@ ROWS = [
 CLEAN = "\n".join(["method,seed,test_acc", *ROWS]) + "\n"
 COLUMNS = {"arm": ["method"], "metric": ["test_acc"]}
 SCORES = ["group", "arm", "metric", "n_seeds", "mean", "low", "high", "delta", "delta_low"]
-
-
-@pytest.fixture
-def run(project, monkeypatch):
-    """The tables, without drawing the pages."""
-
-    def run(*sources, **flags):
-        def keep(results, folder):
-            run.results, run.tables = results, build_tables(results)
-            return run.tables
-
-        names = []
-        for source in map(str, sources):
-            if "\n" in source:
-                Path(name := f"runs-{len(names)}.csv").write_text(source, newline="")
-            names.append(name if "\n" in source else source)
-        monkeypatch.setattr(write, "write_reports", keep)
-        compare(names, Path("out"), **flags)
-        return run.tables.ablation
-
-    return run
 
 
 def test_matching_seeds_give_the_paired_t_test(run):
@@ -155,18 +133,18 @@ def test_settings_are_chosen_on_val_and_each_group_gets_its_own_verdict(run):
     assert "alpha=3" in run.results.notices[0]
 
 
-@pytest.mark.parametrize("source", ["trials.csv", "runs/toy", "mlflow:toy"])
-def test_a_sweeps_own_runs_give_its_table(project, run, source):
+@pytest.mark.slow
+def test_a_sweeps_own_runs_give_its_table(project, run):
     search = {"lr": {"loguniform": [1e-4, 1]}}
     project.write(ablate={"kind": ["bold", "careful"]}, across={"epochs": [1, 2]}, search=search)
     project.drive("trials=2")
-    project.drive("trials=3", "seeds=2")
+    project.drive("trials=12", "seeds=2")
     own = orchestrator.load("runs/toy")
     assert own.trials["superseded"].any()
     Path("trials.csv").write_text(write.csv_text(own.trials))
-    if source.startswith("mlflow"):
-        Tracker(project.sweep_folder, None).close()
-    pd.testing.assert_frame_equal(run(source)[SCORES], own.ablation[SCORES])
+    Tracker(project.sweep_folder, None).close()
+    for source in ("trials.csv", "runs/toy", "mlflow:toy"):
+        pd.testing.assert_frame_equal(run(source)[SCORES], own.ablation[SCORES], obj=source)
 
 
 def test_sweeps_keep_their_predictions_and_a_csv_claims_none(project, run):
