@@ -1,4 +1,4 @@
-"""The flags that say how to read a data file, which `init` and `predict` share."""
+"""The flags that say how to read a data file, which `init`, `predict` and `compare` share."""
 
 from typing import Annotated
 
@@ -17,7 +17,8 @@ Label = Annotated[
     Option(metavar="COLUMN", help="The label's column. Repeat it for a 0/1 column per label"),
 ]
 Format = Annotated[
-    str | None, Option(help="csv, jsonl, parquet, xlsx, fasttext", rich_help_panel=PANEL)
+    str | None,
+    Option(help="csv, jsonl, parquet, xlsx, fasttext, label_text", rich_help_panel=PANEL),
 ]
 Encoding = Annotated[str | None, Option(help="Such as cp1252 or utf-16", rich_help_panel=PANEL)]
 Delimiter = Annotated[str | None, Option(help="One character, or tab", rich_help_panel=PANEL)]
@@ -30,8 +31,10 @@ Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,", rich_hel
 
 
 def column(word: str) -> str | int:
+    """Return a column's position if the word is a number, or else its name."""
     return int(word) if word.isdecimal() else word
 
 
 def header(word: str | None) -> object:
+    """Return what --header says: true, false or the number of a line."""
     return word and {"true": True, "false": False}.get(word.lower(), column(word))

@@ -1,4 +1,4 @@
-"""What every format is read into: numbered records of text cells."""
+"""The numbered records of text cells that every format is read into, and how to tidy a cell."""
 
 import gzip
 import json
@@ -29,7 +29,7 @@ class Nested(str):
 
 
 def spreadsheet_safe(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    """Put an apostrophe before a text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(cell, str):
         return cell
     # The csv module may leave a lone carriage return unquoted, where it would end the row.
@@ -38,12 +38,12 @@ def spreadsheet_safe(cell: Any) -> Any:
 
 
 def clean(text: str) -> str:
-    """One form for what editors and systems write in several."""
+    """Return a text with composed accents, plain line ends, and no NUL or surrounding space."""
     return unicodedata.normalize("NFC", text).replace("\0", "").replace("\r\n", "\n").strip()
 
 
 def to_cell(value: object) -> str:
-    """A value of a typed format, as a CSV file would hold it."""
+    """Return a value from JSON, Parquet or a workbook as a CSV file would hold it."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bytes):  # older writers of Parquet store their strings so
@@ -59,7 +59,7 @@ def _as_text(value: object) -> str:
 
 
 def name_key(name: str) -> str:
-    """Column names match whatever their case and spaces."""
+    """Return the form in which column names are compared, whatever their case and spaces."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -68,12 +68,12 @@ def has_names(cells: Iterable[str], names: Iterable[str]) -> bool:
 
 
 def quoted(text: str) -> str:
-    """A user's text, short and printable, for a message."""
+    """Return a user's text in quotes, short and printable, for a message."""
     return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
 
 
 def text_lines(path: Path, encoding: str | None, limit: int | None = None) -> Iterator[str]:
-    """`limit` is the most characters in a line, if that is not the usual."""
+    """Yield the lines of a text or gzip file, each of at most `limit` characters."""
     limit, opener = limit or MAX_LINE_CHARACTERS, gzip.open if is_gzip(path) else open
     # Escaping the bytes that do not decode lets the message name their line.
     with opener(path, "rt", encoding=encoding or "utf-8", errors="surrogateescape") as file:

@@ -57,7 +57,7 @@ class TaskDeclaration(Options):
 
 
 def task_schema() -> dict[str, Any]:
-    """The JSON Schema of one entry of `tasks`."""
+    """Return the JSON Schema of one entry of `tasks`."""
     names, own = {"enum": list(BUILT_IN)}, json_schema(TaskDeclaration)
     built_in = {key: own["properties"][key] for key in BUILT_IN_KEYS} | {"name": names}
     return {
@@ -70,7 +70,7 @@ def task_schema() -> dict[str, Any]:
 
 
 def check_task(value: object, folder: Path) -> dict[str, Any]:
-    """A built-in name or a mapping, completed. Relative paths start at `folder`."""
+    """Check a built-in name or a mapping, and fill in its defaults. Paths start at `folder`."""
     given = {"name": value} if isinstance(value, str) else value
     if not isinstance(given, dict):
         raise InputError(f"a task is a built-in name or a mapping, not {value!r}.", key="tasks")
@@ -121,7 +121,7 @@ def _own_task(task: dict[str, Any], kind: str, folder: Path) -> dict[str, Any]:
     if isinstance(task["label"], list | tuple):
         if KINDS[kind].labels != "sets":
             raise InputError("a label of several columns needs `kind: multilabel`.")
-        for key in (key for key in KINDS[kind].keys if key in task):
+        if key := next((key for key in KINDS[kind].keys if key in task), ""):
             raise InputError(f"{key} has no effect where each label has its column. Remove it.")
     # Unlike Path's, this expanduser never raises.
     homes = {role: os.path.expanduser(task[role]) for role in FILES if role in task}  # noqa: PTH111

@@ -40,7 +40,7 @@ class Dialect:
             yield Record(line, [clean(cell) for cell in cells])
 
     def parse(self, lines: Iterable[str]) -> Iterator[Record]:
-        """The records that are not blank."""
+        """Yield the records that are not blank."""
         alone = self.delimiter == ONE_COLUMN
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))  # Table checks it
         reader = csv.reader(
@@ -66,7 +66,7 @@ class Dialect:
 
 
 def find_dialect(path: Path, options: Options, names: Sequence[str]) -> Dialect:
-    """`names` are columns that the header should have, if any are known."""
+    """Work out a file's delimiter and quoting. `names` are columns that its header should have."""
     head = list(islice(text_lines(path, options.encoding), HEAD_LINES))
     dialects = [Dialect(path, options.encoding, delimiter) for delimiter in DELIMITERS]
     hint = EXCEL_HINT.match(head[0]) if head else None
@@ -82,7 +82,7 @@ def usual_width(records: Iterable[Record]) -> int:
 
 
 def _readings(dialect: Dialect, head: list[str]) -> Iterator[list[Record]]:
-    """The head with CSV quoting, as far as that goes, and without."""
+    """Yield the head's records with CSV quoting, up to any bad quote, and then without quoting."""
     for quoting in ("csv", "none"):
         records: list[Record] = []
         with suppress(QuoteError):
@@ -91,7 +91,7 @@ def _readings(dialect: Dialect, head: list[str]) -> Iterator[list[Record]]:
 
 
 def _by_header(dialects: list[Dialect], head: list[str], names: Sequence[str]) -> str | None:
-    """The delimiter of the first line that has all the names."""
+    """Return the delimiter of the first line that has all the names."""
     found = [
         (line, -len(cells), dialect.delimiter if len(cells) > 1 else ONE_COLUMN)
         for dialect in dialects
@@ -103,12 +103,12 @@ def _by_header(dialects: list[Dialect], head: list[str], names: Sequence[str]) -
 
 
 def _by_shape(dialects: list[Dialect], head: list[str]) -> str:
-    """The delimiter that cuts the most rows into the same number of fields."""
+    """Return the delimiter that cuts the most rows into the same number of fields."""
     shares = {dialect.delimiter: _regularity(dialect, head) for dialect in dialects}
     best = [delimiter for delimiter, share in shares.items() if share == max(shares.values())]
     if shares[best[0]] == 0:
         return ONE_COLUMN
-    if len(best) > 1 and best[0] != "\t":  # texts hold commas, but hardly a tab each
+    if len(best) > 1 and best[0] != "\t":  # every text may hold a comma, but not a tab
         raise InputError(
             f'{dialects[0].path}: both "{best[0]}" and "{best[1]}" could separate its fields. '
             f"""Say which: {setting("delimiter", f'"{best[1]}"')}."""
@@ -117,7 +117,7 @@ def _by_shape(dialects: list[Dialect], head: list[str]) -> str:
 
 
 def _regularity(dialect: Dialect, head: list[str]) -> float:
-    """The share of rows with the usual number of fields, unless that is one."""
+    """Return the share of rows with the usual number of fields, or 0 if that number is one."""
     as_csv, bare = _readings(dialect, head)
     records = as_csv if 2 * len(as_csv) > len(bare) else bare
     width = usual_width(records)
@@ -147,7 +147,7 @@ def _find_quoting(dialect: Dialect, head: list[str]) -> str:
 
 
 def _fits_without_quoting(bare: Dialect, head: list[str]) -> bool:
-    """Whether each line is a full row, and nothing shows the hand of a CSV writer."""
+    """Tell whether each line is a full row, and no field is quoted as a CSV writer would do it."""
     width = usual_width(bare.parse(head))
     records = bare.parse(text_lines(bare.path, bare.encoding))
     needs_quotes = '""|,' if bare.delimiter == ONE_COLUMN else '""'

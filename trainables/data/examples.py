@@ -33,7 +33,7 @@ class LabelledRows:
 
 
 def read_examples(task: Mapping[str, Any], role: str) -> LabelledRows | None:
-    """The task's `train`, `dev` or `test` file. None for a test file without labels."""
+    """Read the task's `train`, `dev` or `test` file. Return None for an unlabelled test file."""
     path, text, label = task[role], task["text"], task["label"]
     labels = list(label) if isinstance(label, list | tuple) else [label]
     of_sets = KINDS[task["kind"]].labels == "sets"
@@ -68,7 +68,7 @@ def read_examples(task: Mapping[str, Any], role: str) -> LabelledRows | None:
 
 
 def _label_names(table: Table, columns: list[Column]) -> tuple[str, ...]:
-    """As the task spells them, so that all its files agree."""
+    """Return the labels in the task's spelling, so that all its files agree."""
     names = (c if isinstance(c, str) else table.columns[c - 1] or f"column_{c}" for c in columns)
     return tuple(class_name(clean(name)) for name in names)
 
@@ -89,7 +89,10 @@ def _picked_rows(
 
 
 def _read_empty_as_no_labels(path: Path, rows: list[Record], at: int) -> None:
-    """Only a file of bracketed lists can tell an empty list from a missing one."""
+    """Turn empty labels into empty lists, unless the file writes its lists in brackets.
+
+    Such a file would write [] for no label, so there an empty cell is an unlabelled row.
+    """
     empty = [row for row in rows if not row.cells[at]]
     if empty and not all(row.cells[at][:1] in "[" for row in rows):
         logger.warning(
@@ -101,12 +104,13 @@ def _read_empty_as_no_labels(path: Path, rows: list[Record], at: int) -> None:
 
 
 def _is_total(last: Record, labels: list[str]) -> bool:
-    """Whether the last row would bring a sum in as a label."""
+    """Tell whether the last row is a spreadsheet's total, whose sum would become a label."""
     first_cell = next(filter(None, last.cells), "")
     return bool(TOTAL.fullmatch(first_cell) and labels[-1]) and labels.count(labels[-1]) == 1
 
 
 def _labelled(path: Path, rows: list[Record], texts: int, classes: list[str]) -> LabelledRows:
+    """Return the rows that have a label and every text, and warn of the others."""
     written = {row.cells[texts] for row in rows} - {"", *classes}
     marks = {label for label in written if label.casefold() in NO_NUMBER}
     others = (written - marks) | set(classes)

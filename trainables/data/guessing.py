@@ -14,7 +14,8 @@ from trainables.data.declaration import RESERVED_NAMES
 from trainables.data.header import LABEL_NAME, TEXT_NAME
 from trainables.data.label_sets import flag, is_flat_list, list_separator
 from trainables.data.labels import MOST_GRADES
-from trainables.data.numbers import NO_NUMBER, has_fraction, numeric_labels
+from trainables.data.lines import is_fasttext, leading_labels
+from trainables.data.numbers import NO_NUMBER, has_fraction, numeric_labels, parse_number
 from trainables.data.options import Options, unpacked
 from trainables.data.table import Column, Table, open_table
 from trainables.errors import InputError
@@ -32,9 +33,12 @@ WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\S+")  # Chinese and Japanese h
 
 @dataclass(frozen=True)
 class Profile:
+    """What the cells of one column look like."""
+
     column: Column
     name: str
     values: frozenset[str]
+    filled: int  # rows
     variety: float  # distinct values per filled row
     words: float  # per filled row
     numeric: bool
@@ -45,8 +49,13 @@ class Profile:
         return any(map(has_fraction, numeric_labels(self.values)))
 
     @property
+    def are_shares(self) -> bool:
+        numbers = list(map(parse_number, self.values))
+        return self.graded and all(n is not None and 0 <= n <= 1 for n in numbers)
+
+    @property
     def is_flag(self) -> bool:
-        """Whether it says yes or no, and yes at least once."""
+        """Whether every cell says yes or no, and at least one says yes."""
         answers = set(map(flag, self.values)) if len(self.values) < 10 else {None}
         return True in answers and None not in answers
 
@@ -58,9 +67,10 @@ def guess_task(
     label: Column | Sequence[Column] | None = None,
     kind: str | None = None,
 ) -> dict[str, Any]:
-    """Name, kind, files and columns. `text`, `label` and `kind` are guessed unless given."""
+    """Return a task's declaration. `text`, `label` and `kind` are guessed unless given."""
     given = [label] if isinstance(label, str | int) else list(label or ())
-    table = open_table(path, options, [*text, *given])
+    shape = _shape(path, options)
+    table = open_table(path, options.model_copy(update=shape), [*text, *given])
     profiles = _profiles(table)
     known = [profiles[table.index(column)] for column in given]
     texts = [profiles[table.index(column)] for column in text] or _texts(profiles, known)
@@ -78,6 +88,7 @@ def guess_task(
         "name": task_name(path),
         "kind": kind,
         "train": path,
+        **shape,
         **_siblings(path),
         "text": [profile.column for profile in texts],
         "label": [profile.column for profile in labels] if labels[1:] else labels[0].column,
@@ -85,8 +96,22 @@ def guess_task(
     }
 
 
+def _shape(path: Path, options: Options) -> dict[str, str]:
+    """Return the option that reads lines such as "1 a fine film", if the file has them."""
+    is_plain = path.is_file() and unpacked(path).suffix.lower() == ".txt"
+    if not is_plain or options.format or options.delimiter or is_fasttext(path, options.encoding):
+        return {}
+    labels = leading_labels(path, options.encoding)
+    if labels and not numeric_labels(labels):
+        raise InputError(
+            f"{path}: its lines start with a few words, such as {quoted(labels[0])}. If these are "
+            "the labels, pass --format label_text. If the file is a table, pass --format csv."
+        )
+    return {"format": "label_text"} if labels else {}
+
+
 def _kind(path: Path, label: Profile, pair: bool) -> str:
-    """Of one label to a row. Whole numbers may be amounts, or the ids of classes."""
+    """Return the kind of a task with one label a row. Whole numbers may be amounts or classes."""
     many = len(label.values) > MOST_GRADES
     if not label.numeric:
         return "classification"
@@ -104,7 +129,7 @@ def _kind(path: Path, label: Profile, pair: bool) -> str:
 
 
 def task_name(path: Path) -> str:
-    """The file's name without "train", or else its folder's."""
+    """Return the file's name without "train", or else its folder's name."""
     for source in (TRAIN.sub("", unpacked(path).stem), path.absolute().parent.name):
         name = "-".join(re.findall(r"[^\W_]+", source)).lower()[:64]
         if re.fullmatch(r"\w[\w-]*", name) and name not in RESERVED_NAMES:
@@ -130,6 +155,7 @@ def _profile(table: Table, at: int, cells: list[str]) -> Profile:
         column=name if name and table.columns.count(name) == 1 else at + 1,
         name=name_key(name),
         values=values,
+        filled=len(cells),
         variety=len(values) / max(len(cells), 1),
         words=fmean([len(WORD.findall(cell)) for cell in cells] or [0]),
         numeric=not values or bool(numeric_labels(values)),
@@ -138,23 +164,42 @@ def _profile(table: Table, at: int, cells: list[str]) -> Profile:
 
 
 def _texts(profiles: list[Profile], labels: list[Profile]) -> list[Profile]:
-    """The wordiest column, with a second if the two look like the halves of a pair."""
+    """Return the wordiest column, and a second one if the two look like the halves of a pair.
+
+    A row without a text is left out, so a column with many empty cells is passed over.
+    """
     words = [p for p in profiles if p not in labels and not p.numeric and not p.lists]
     named = [p for p in words if TEXT_NAME.fullmatch(p.name)]
     wordy = [p for p in words if p.words >= 2 and p.variety > 0.2]
-    found = named or [p for p in wordy if not LABEL_NAME.fullmatch(p.name)]
+    usable = _well_filled([*named, *(p for p in wordy if not LABEL_NAME.fullmatch(p.name))], 0.5)
+    found = [p for p in named if p in usable] or usable
     found = sorted(found, key=lambda profile: -profile.words)[:2]
     if len(found) == 2 and found[0].words > 3 * found[1].words:
         return found[:1]
-    return sorted(found, key=profiles.index)
+    return sorted(_well_filled(found, 0.9), key=profiles.index)
+
+
+def _well_filled(profiles: list[Profile], share: float) -> list[Profile]:
+    """Return the columns that are filled at least `share` as often as the fullest of them."""
+    most = max((profile.filled for profile in profiles), default=0)
+    return [profile for profile in profiles if profile.filled >= share * most]
 
 
 def _labels(path: Path, profiles: list[Profile], pair: bool) -> list[Profile]:
-    """By its name, else a set of yes-or-no columns, else scores, else one whose values repeat."""
+    """Return the label's column, or a yes-or-no column for each label.
+
+    A usual name counts most, then the scores of pairs, then values that repeat, then any numbers.
+    """
     varied = [p for p in profiles if len(p.values) > 1]
     named = [p for p in varied if LABEL_NAME.fullmatch(p.name)]
     flags = [p for p in profiles if p.is_flag]
-    repeating = [p for p in varied if p.variety <= 0.5]
+    repeating = _well_filled([p for p in varied if p.variety <= 0.5], 0.5)
+    if not named and (shares := [p for p in varied if p.are_shares])[1:]:
+        raise InputError(
+            f"{path}: the columns {_listed(shares)} each hold shares from 0 to 1, and a task "
+            "predicts one number. Name one by --label, and add a task to the spec for each of the "
+            "others. Or round them to 0 and 1, which makes them the labels of one multilabel task."
+        )
     if len(flags) > 1 and all(p in flags and not p.name.endswith("label") for p in named):
         if others := [p for p in repeating if p not in flags]:
             raise InputError(
@@ -176,11 +221,12 @@ def _labels(path: Path, profiles: list[Profile], pair: bool) -> list[Profile]:
 
 
 def _listed(profiles: list[Profile]) -> str:
-    return ", ".join(quoted(str(p.column)) for p in profiles[:5]) + ", ..." * (len(profiles) > 5)
+    names = ", ".join(quoted(str(profile.column)) for profile in profiles[:5])
+    return f"{names}, ..." if profiles[5:] else names
 
 
 def _siblings(path: Path) -> dict[str, Path]:
-    """Files that are named like `path`, with another word in the place of "train"."""
+    """Return the dev and test files, which are named like `path` with another word for "train"."""
     if not TRAIN.search(path.stem):
         return {}
     files = {file.name.lower(): file for file in path.parent.iterdir() if file.is_file()}

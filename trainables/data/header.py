@@ -24,7 +24,10 @@ LABEL_NAME = re.compile(
 def find_header(
     path: Path, head: Sequence[Record], names: Sequence[str], given: bool | int | None
 ) -> Record | None:
-    """`head` holds the first records, and `names` the columns that are asked for by name."""
+    """Return the record that names the columns, or None if the first row is data.
+
+    `head` holds the first records, and `names` the columns that are asked for by name.
+    """
     if given is False:
         return None
     if given is not None and given is not True:
@@ -52,7 +55,7 @@ def find_header(
 
 
 def extent(cells: Sequence[str]) -> int:
-    """The number of cells up to the last that is filled."""
+    """Return the number of cells up to the last that is filled."""
     return next((at for at in range(len(cells), 0, -1) if cells[at - 1]), 0)
 
 
@@ -64,7 +67,7 @@ def _on_line(path: Path, head: Sequence[Record], line: int) -> Record:
 
 
 def _first_full(head: Sequence[Record]) -> int:
-    """The first record that reaches as far as most do, which a title does not."""
+    """Return the index of the first record that is as wide as most, which skips any title."""
     usual = Counter(extent(record.cells) for record in head).most_common(1)[0][0]
     wide = min(2, max(sum(map(bool, record.cells)) for record in head))
     for at, (_, cells) in enumerate(head[: TITLE_ROWS + 1]):
@@ -74,7 +77,7 @@ def _first_full(head: Sequence[Record]) -> int:
 
 
 def _is_header(records: Sequence[Record]) -> bool | None:
-    """Whether the first record is a header, or None unless all the evidence agrees."""
+    """Tell whether the first record is a header. Return None if its cells disagree on that."""
     if not records:
         return None
     first = records[0].cells
@@ -89,6 +92,7 @@ def _is_header(records: Sequence[Record]) -> bool | None:
 
 
 def _vote(cell: str, below: list[str]) -> bool | None:
+    """Tell whether a cell looks like the name of the cells below it, or None if nothing shows."""
     if cell in below:
         return False
     if TEXT_NAME.fullmatch(name_key(cell)) or LABEL_NAME.fullmatch(name_key(cell)):

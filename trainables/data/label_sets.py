@@ -24,7 +24,7 @@ def is_flat_list(cell: str) -> bool:
 
 
 def split_cell(cell: str, separator: str) -> list[str]:
-    """The labels in a cell such as `a,b`, `["a", "b"]` or `[2 5]`."""
+    """Return the labels in a cell such as `a,b`, `["a", "b"]` or `[2 5]`."""
     if is_flat_list(cell):
         names = [_literal(item) for item in ITEM.findall(cell[1:-1])]
     else:
@@ -33,7 +33,7 @@ def split_cell(cell: str, separator: str) -> list[str]:
 
 
 def label_lists(cells: Iterable[str], separator: str) -> dict[str, list[str]]:
-    """By cell, its different labels. A vector such as `[0, 1, 1]` gives the places of its ones."""
+    """Map each cell to its labels. A vector such as `[0, 1, 1]` gives the places of its ones."""
     lists = {cell: split_cell(cell, separator) for cell in cells}
     if _are_vectors(lists.values()):
         return {c: [str(at) for at, x in enumerate(row) if x == "1"] for c, row in lists.items()}
@@ -53,15 +53,16 @@ def _literal(item: str) -> str:
 
 
 def separators_in(cells: Iterable[str]) -> list[str]:
-    """The usual separators that stand outside of quoted names."""
+    """Return the usual separators that occur in the cells, outside of bracketed lists."""
     bare = [cell for cell in cells if not is_flat_list(cell)]
     return [mark for mark in SEPARATORS if any(mark in cell for cell in bare)]
 
 
 def list_separator(cells: Collection[str]) -> str | None:
-    """What joins the labels, if these different cells look like lists and not like classes.
+    """Return what joins the labels if these distinct cells look like lists, or else None.
 
-    Classes may hold a comma or a space too, but then their parts do not recur in other company.
+    The name of a class may hold a comma or a space too. What marks a list is that its parts also
+    occur alone, or in other combinations.
     """
     lists = list(filter(is_flat_list, cells))
     if 2 * len(lists) > len(cells) or any(cell[1] in "'\"" for cell in lists):
@@ -86,7 +87,7 @@ def list_separator(cells: Collection[str]) -> str | None:
 
 
 def _are_numbered_lists(cells: Collection[str]) -> bool:
-    """Whether `1,2` and its like are two labels each, and not numbers with a decimal comma."""
+    """Tell whether cells such as `1,2` are two labels each, and not decimal numbers."""
     pairs = [cell.split(",") for cell in cells if "," in cell]
     firsts, seconds = {cell.split(",")[0] for cell in cells}, {second for _, second in pairs}
     halves = seconds <= {"0", "5"}
@@ -94,15 +95,15 @@ def _are_numbered_lists(cells: Collection[str]) -> bool:
 
 
 def flag(cell: str) -> bool | None:
-    """Whether a cell of a label's own column says yes. None if it says neither yes nor no."""
+    """Return True if a cell says yes, False if it says no, and otherwise None."""
     word = class_name(cell).casefold()
     return True if word in YES else False if word in NO else None
 
 
 def flags_as_lists(path: Path, rows: Sequence[Record], names: Sequence[str]) -> list[str]:
-    """For rows of one cell per name, the names that apply, as JSON; "" for an unlabelled row.
+    """Turn rows of yes-or-no cells into JSON lists of the names that apply, or "" if unlabelled.
 
-    An empty cell is a no where the file only ticks the yeses. Elsewhere it is a gap.
+    An empty cell means no if the file never writes a no. Otherwise it is a missing answer.
     """
     answers = {cell: flag(cell) for _, cells in rows for cell in cells}
     ticks_only = {answers[cell] for cell in answers if cell} == {True}

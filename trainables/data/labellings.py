@@ -35,33 +35,33 @@ LISTED_CLASSES = 6
 class Labelling(ABC):
     @abstractmethod
     def classes(self, task: Declaration, train: LabelledRows) -> Classes:
-        """Those of the train file, for a task that lists none."""
+        """Return the classes in the train file, for a task that lists none."""
 
     @abstractmethod
     def names(self, task: Declaration, examples: LabelledRows) -> list[str]:
-        """Every mention of a class."""
+        """Return the name of a class for each time that a row has it."""
 
     @abstractmethod
     def encode(self, task: Declaration, examples: LabelledRows, classes: Classes) -> np.ndarray: ...
 
     @abstractmethod
     def decode(self, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """Each row as a file would hold it."""
+        """Return each row's label as a file would hold it."""
 
     @abstractmethod
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        """A number per row. A split takes the same share of each."""
+        """Return each row's stratum. A split takes the same share of every stratum."""
 
     @abstractmethod
     def trivial(self, labels: np.ndarray, metric: str) -> float | list[float] | None:
-        """The best answer that ignores the text. None if all are equally good."""
+        """Return the best answer that ignores the text, or None if all are equally good."""
 
     @abstractmethod
     def describe(self, labels: np.ndarray, classes: Classes) -> str: ...
 
     @abstractmethod
     def promise(self, classes: Classes, scale: tuple[float, float]) -> str:
-        """What a model answers, for its card."""
+        """Describe what a model answers, for its model card."""
 
 
 class OneClass(Labelling):
@@ -105,13 +105,13 @@ class ClassSets(Labelling):
             if "separator" not in task and list_separator(counts) == " ":
                 raise InputError(f'{train.path}: if spaces join its labels, set `separator: " "`.')
             logger.warning(f"{train.path}: no row has two labels. Check `kind` and `separator`.")
-        if all(map(NUMBER.fullmatch, counts)) and any(map(str.isdigit, counts)):
-            for name in (name for name in counts if "." in name):
-                raise InputError(
-                    f"{train.path}:{mentions.lines[mentions.labels.index(name)]}: the label "
-                    f"{quoted(name)} may be a list that a spreadsheet turned into a number. Save "
-                    "the column as text, or list every label under `classes`."
-                )
+        are_numbered = all(map(NUMBER.fullmatch, counts)) and any(map(str.isdigit, counts))
+        if are_numbered and (name := next((name for name in counts if "." in name), "")):
+            raise InputError(
+                f"{train.path}:{mentions.lines[mentions.labels.index(name)]}: the label "
+                f"{quoted(name)} may be a list that a spreadsheet turned into a number. Save "
+                "the column as text, or list every label under `classes`."
+            )
         return written.ordered_classes(mentions, counts)
 
     def names(self, task: Declaration, examples: LabelledRows) -> list[str]:
@@ -126,7 +126,7 @@ class ClassSets(Labelling):
     def _mentions(
         self, task: Declaration, examples: LabelledRows
     ) -> tuple[list[int], LabelledRows]:
-        """A row for each label of each row, and the row that it came from."""
+        """Split the rows into one for each label. Return the indices of their origins, and them."""
         cells = dict.fromkeys(examples.labels)
         marks = [task["separator"]] if task.get("separator") else separators_in(cells) or [","]
         if len(marks) > 1:
@@ -140,14 +140,14 @@ class ClassSets(Labelling):
         return rows, replace(examples, lines=[examples.lines[row] for row in rows], labels=names)
 
     def decode(self, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """Joined by commas, or as JSON where a name would make that ambiguous."""
+        """Join each row's labels by commas, or write JSON if a name would make that ambiguous."""
         plain = not any(mark in name for name in classes for mark in (*SEPARATORS, "["))
         sets = (list(compress(classes, row)) for row in labels)
         cells = [",".join(s) if plain else json.dumps(s, ensure_ascii=False) for s in sets]
         return np.array(cells, dtype=object)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        """Each row's rarest label, which is the one that a split could most easily lack."""
+        """Stratify by each row's rarest label, which a split could most easily lack."""
         rarest_first = np.argsort(labels.sum(0), kind="stable")
         return np.where(labels.any(1), labels[:, rarest_first].argmax(1) + 1, 0)
 

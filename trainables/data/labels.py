@@ -26,7 +26,7 @@ MOST_GRADES = 10  # more numbers than this, with fractions among them, are no cl
 
 
 def find_classes(train: LabelledRows) -> tuple[str, ...]:
-    """The classes in `train`: numbers by value, then words by the alphabet."""
+    """Return the classes in `train`, after checking that its labels are classes at all."""
     counts = Counter(map(class_name, train.labels))
     if len(counts) < 2:
         raise InputError(f"{train.path}: every row has the label {quoted(train.labels[0])}.")
@@ -41,6 +41,7 @@ def find_classes(train: LabelledRows) -> tuple[str, ...]:
 
 
 def _refuse_other_kinds(train: LabelledRows) -> None:
+    """Refuse labels that look like lists or like grades, or warn where that is less sure."""
     cells = dict.fromkeys(train.labels)
     way_out = "If each is a class of its own, list them all under `classes`."
     if mark := list_separator(cells):
@@ -63,12 +64,12 @@ def _refuse_other_kinds(train: LabelledRows) -> None:
 
 
 def ordered_classes(train: LabelledRows, counts: Counter[str]) -> tuple[str, ...]:
-    """Also looks for slips among them."""
+    """Return the classes, numbers by value and then words, and point out likely typing errors."""
     _refuse_lookalikes(train, [name for name, _ in counts.most_common()])
     if lone := [name for name, count in counts.items() if count == 1]:
         logger.warning(
             f"{train.path}: {len(lone)} class(es) with a single row, such as {quoted(lone[0])} on "
-            f"line {_line_of(train, lone[0])}. Check that it is not a slip."
+            f"line {_line_of(train, lone[0])}. Check that it is not a typing error."
         )
     return tuple(sorted(counts, key=lambda name: (_number_or_last(name), name)))
 

@@ -31,7 +31,7 @@ def accuracy(labels: np.ndarray, predictions: np.ndarray) -> Scored:
 
 
 def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
-    """The mean over the classes that occur among the labels or the predictions."""
+    """Average F1 over the classes that occur among the labels or the predictions."""
     true, said, classes = class_indices(labels, predictions)
     right = true == said
     hits = tally(true, classes, right)
@@ -53,7 +53,7 @@ def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
 
 
 def matthews(labels: np.ndarray, predictions: np.ndarray) -> Scored:
-    """The form for any number of classes (Gorodkin 2004)."""
+    """Compute Matthews' correlation for any number of classes (Gorodkin 2004)."""
     true, said, classes = class_indices(labels, predictions)
     right, size = true == said, true.shape[-1]
     trues, saids = tally(true, classes), tally(said, classes)
@@ -113,12 +113,12 @@ def multilabel_micro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
 
 
 def multilabel_macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scored:
-    """The mean over all classes. One that no row has, and none is given, counts as 0."""
+    """Average F1 over all classes. One that is in no label and no prediction counts as 0."""
     return mean_f1(labels * predictions, labels + predictions)
 
 
 def mean_f1(hits: np.ndarray, sizes: np.ndarray) -> Scored:
-    """From [..., examples, classes] of true positives, and of labels plus predictions."""
+    """Average F1 from [..., examples, classes] of true positives and of labels plus predictions."""
     all_hits, all_sizes = hits.sum(-2, keepdims=True), sizes.sum(-2, keepdims=True)
     return ratio(2 * all_hits, all_sizes).mean(-1)[..., 0], lambda: jackknife(
         ratio(2 * (all_hits - hits), all_sizes - sizes).mean(-1)
@@ -161,7 +161,7 @@ SCORERS = {
 
 
 def score(metric: str, labels: ArrayLike, predictions: ArrayLike) -> float:
-    """NaN if a prediction is not finite, so that a diverged model is never ranked."""
+    """Return the score, or NaN if a prediction is not finite, so that no diverged model wins."""
     predicted = np.asarray(predictions, dtype=float)
     if not np.isfinite(predicted).all():
         return float("nan")
@@ -169,13 +169,13 @@ def score(metric: str, labels: ArrayLike, predictions: ArrayLike) -> float:
 
 
 def overall(scores: Iterable[tuple[str, float]], spans: Iterable[float] = ()) -> float:
-    """The mean of (scorer, score) pairs, each as `share_of_overall` counts it."""
+    """Average (scorer, score) pairs, each on the scale that `share_of_overall` gives it."""
     paired = zip(scores, chain(spans, repeat(1.0)), strict=False)
     return fmean(np.dot(share_of_overall(name, span), (1, value)) for (name, value), span in paired)
 
 
 def share_of_overall(scorer: str, span: float = 1.0) -> tuple[float, float]:
-    """The offset and weight with which a score counts in `overall`, where 1 is perfect.
+    """Return the offset and weight with which a score counts in `overall`, where 1 is perfect.
 
     A correlation counts as (1 + r) / 2, and an error as 1 - error / `span`, the labels' range.
     """
@@ -207,7 +207,7 @@ def tally(indices: np.ndarray, size: int, weights: np.ndarray | None = None) -> 
 
 
 def weight_below(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each value, the weights of all smaller values plus half those of its equals."""
+    """Sum, for each value, the weights of all smaller values and half those of its equals."""
     order = values.argsort(-1)
     ordered = at(values, order)
     levels = np.empty(values.shape, dtype=int)
@@ -218,7 +218,7 @@ def weight_below(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def correlation(xy: np.ndarray, xx: np.ndarray, yy: np.ndarray) -> np.ndarray:
-    """From sums of products. It is 0 where a side is constant, up to rounding."""
+    """Return a correlation from sums of products, or 0 where a side is constant."""
     return ratio(xy, np.sqrt(np.where((xx > 1e-9) & (yy > 1e-9), xx * yy, 0)))
 
 
@@ -232,7 +232,7 @@ def centred(values: np.ndarray) -> np.ndarray:
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """0 where there is nothing to divide by."""
+    """Divide, and give 0 where the divisor is not positive."""
     return above / np.where(below > 0, below, np.inf)
 
 

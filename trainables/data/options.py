@@ -1,6 +1,7 @@
 """The formats of tables, the options that settle how one is read, and the reader's limits."""
 
 import io
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -30,19 +31,24 @@ SUFFIXES = {
     ".parquet": "parquet",
     ".xlsx": "xlsx",
 }
-TEXT_FORMATS = ("csv", "jsonl", "fasttext")
+TEXT_FORMATS = ("csv", "jsonl", "fasttext", "label_text")
 UNREAD_SUFFIXES = {
     ".zip .tar .tgz .bz2 .xz .zst .7z .rar": "this is an archive. Unpack it, and name the table",
     ".xls .xlsb .xlsm .ods .numbers": "this kind of workbook is not read. Save it as .xlsx or CSV",
     ".arrow .feather .pkl .pickle .h5 .db .sqlite": "this is not read. Save it as Parquet or CSV",
     ".conll .conllu .iob .bio": "labels of single words are not supported, only those of texts",
 }
+FOLDERS_TO_CSV = (
+    "import csv, pathlib, sys; files = sorted(pathlib.Path(sys.argv[1]).glob('*/*')); "
+    "csv.writer(sys.stdout).writerows([('label', 'text')] + "
+    "[(f.parent.name, f.read_text('utf-8')) for f in files if not f.name.startswith('.')])"
+)
 # The other options apply to every format.
 ONLY_FOR_FORMATS = {
     "encoding": TEXT_FORMATS,
     "delimiter": ("csv",),
     "quoting": ("csv",),
-    "header": ("csv", "xlsx"),
+    "header": ("csv", "xlsx", "label_text"),
     "sheet": ("xlsx",),
 }
 
@@ -56,7 +62,7 @@ Header = Annotated[StrictBool | Position, must_be("true, false or the number of 
 
 
 class Options(Declared):
-    """None leaves the choice to the file, which is refused if it could be read in two ways."""
+    """How to read a file. An option that is None is worked out, unless the file is ambiguous."""
 
     format: Annotated[str, one_of(dict.fromkeys([*SUFFIXES.values(), *TEXT_FORMATS]))] | None = None
     encoding: TextEncoding | None = None
@@ -67,11 +73,13 @@ class Options(Declared):
     decimal: Literal[".", ","] | None = None
 
     def format_of(self, path: Path) -> str:
+        refuse_folder(path)
         suffix = unpacked(path).suffix.lower()
         name = self.format or SUFFIXES.get(suffix)
         if name is None:
-            for cause in (why for each, why in UNREAD_SUFFIXES.items() if suffix in each.split()):
-                raise InputError(f"{path}: {cause}.")
+            for suffixes, cause in UNREAD_SUFFIXES.items():
+                if suffix in suffixes.split():
+                    raise InputError(f"{path}: {cause}.")
             raise InputError(
                 f"{path}: cannot read files of this type. Save it as one of "
                 f"{', '.join(SUFFIXES)}, or, if it is one, {setting('format', 'csv')}."
@@ -81,17 +89,26 @@ class Options(Declared):
         return name
 
 
+def refuse_folder(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(
+            f"{path}: this is a folder, and a table is one file. If it has a folder of text files "
+            f'for each class, this makes a table of them: python -c "{FOLDERS_TO_CSV}" '
+            f"{shlex.quote(str(path))} > texts.csv"
+        )
+
+
 def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
 def unpacked(path: Path) -> Path:
-    """The name that it would have without gzip."""
+    """Return the path without its .gz suffix."""
     return path.with_suffix("") if is_gzip(path) else path
 
 
 def check_options(given: Mapping[str, Any], paths: Iterable[Path]) -> Options:
-    """Refuses an option that would have no effect on any of `paths`."""
+    """Return the options, or refuse one that would have no effect on any of `paths`."""
     options = validated(Options, given, "option")
     formats = {options.format_of(path) for path in paths}
     for key, suitable in ONLY_FOR_FORMATS.items():
@@ -102,5 +119,5 @@ def check_options(given: Mapping[str, Any], paths: Iterable[Path]) -> Options:
 
 
 def setting(option: str, value: str) -> str:
-    """The words for a fix, which may be made in a spec or on the command line."""
+    """Return the advice to set an option, both in a spec and on the command line."""
     return f"set `{option}: {value}` in the task (or pass --{option} {value})"

@@ -26,7 +26,7 @@ MAX_DOWNLOAD_BYTES = 200 * 2**20
 
 
 def fetch_task(task: dict[str, Any], data_dir: Path | None, sample: bool) -> dict[str, Any]:
-    """A checked task, with its files as paths that exist."""
+    """Return a checked task with the paths of its files, which are downloaded if need be."""
     if "train" in task:
         files = {role: Path(task[role]) for role in FILES if role in task}
         for role, path in files.items():
@@ -46,7 +46,7 @@ def fetch_task(task: dict[str, Any], data_dir: Path | None, sample: bool) -> dic
 
 
 def blob_id(content: bytes) -> str:
-    """Git's name for a file, by which the course's repository lists it."""
+    """Return git's hash of a file, by which the course's repository lists it."""
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 

@@ -14,19 +14,19 @@ GOLDEN = 0x9E3779B97F4A7C15  # an odd factor that stirs all 64 bits
 
 
 def plain(text: str) -> str:
-    """The form in which two texts count as the same."""
+    """Return the form in which two texts count as the same."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def fingerprints(texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """One number per row, equal for duplicates. A pair's order does not count."""
+    """Hash each row, so that duplicates get the same number. A pair's order does not count."""
     rows = ("\n".join(sorted(map(plain, row))) for row in zip(*texts, strict=True))
     hashes = (hashlib.sha256(row.encode()).digest()[:8] for row in rows)
     return np.frombuffer(b"".join(hashes), dtype=">u8").astype(np.uint64)
 
 
 def clusters_of(prints: np.ndarray, groups: Iterable[Hashable] = ()) -> np.ndarray:
-    """One number per row, equal for rows that duplicates and groups link, however indirectly."""
+    """Give rows the same number if duplicates or groups link them, however indirectly."""
     parents = {mark: mark for mark in prints.tolist()}
 
     def root(mark: int) -> int:
@@ -44,9 +44,9 @@ def clusters_of(prints: np.ndarray, groups: Iterable[Hashable] = ()) -> np.ndarr
 
 
 def cut(strata: np.ndarray, clusters: np.ndarray, share: float) -> np.ndarray:
-    """A mask of about `share` of the rows of each stratum, which divides no cluster."""
+    """Return a mask of about `share` of each stratum's rows, which divides no cluster."""
     names, cluster_of_row, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    # Measured at its middle, a stratum's only cluster is far from the end, and stays behind.
+    # A cluster is placed by its middle, so that a stratum's only cluster is not cut off.
     places = _places(_commonest(strata, cluster_of_row), sizes, within=0.5)
     from_end = np.lexsort((names, places))[::-1]
     count = np.abs(np.cumsum(sizes[from_end]) - share * len(strata)).argmin() + 1
@@ -54,7 +54,7 @@ def cut(strata: np.ndarray, clusters: np.ndarray, share: float) -> np.ndarray:
 
 
 def deal(strata: np.ndarray, clusters: np.ndarray, folds: int) -> np.ndarray:
-    """Each row's fold, from 0. Folds divide no cluster, and are alike in size and in strata."""
+    """Return each row's fold, from 0. Folds divide no cluster, and match in size and strata."""
     _, cluster_of_row, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     stratum_of = _commonest(strata, cluster_of_row)
     fold_of = np.empty(len(sizes), dtype=int)
@@ -68,19 +68,19 @@ def deal(strata: np.ndarray, clusters: np.ndarray, folds: int) -> np.ndarray:
 
 
 def reshuffled(clusters: np.ndarray, turn: int) -> np.ndarray:
-    """The same clusters under other numbers, so that `cut` takes other rows."""
+    """Renumber the clusters, so that `cut` takes other rows."""
     return clusters * np.uint64(pow(GOLDEN, turn, 2**64))
 
 
 def cap_order(strata: np.ndarray, prints: np.ndarray) -> np.ndarray:
-    """An order of the rows in which every prefix is stratified, and each stratum comes early."""
+    """Order the rows so that every prefix is stratified, and each stratum comes early."""
     shuffled = np.lexsort((strata, prints))
     places = _places(strata[shuffled], np.ones(len(strata)), within=0.0)
     return shuffled[np.argsort(places, kind="stable")]
 
 
 def _places(strata: np.ndarray, sizes: np.ndarray, within: float) -> np.ndarray:
-    """How far along its own stratum each item lies, from 0 to 1."""
+    """Return how far along its own stratum each item lies, from 0 to 1."""
     places = np.empty(len(strata))
     for stratum in np.unique(strata):
         members = strata == stratum
@@ -90,7 +90,7 @@ def _places(strata: np.ndarray, sizes: np.ndarray, within: float) -> np.ndarray:
 
 
 def _commonest(strata: np.ndarray, cluster_of_row: np.ndarray) -> np.ndarray:
-    """Each cluster's commonest stratum."""
+    """Return each cluster's commonest stratum."""
     width = strata.max() + 1
     cells, counts = np.unique(cluster_of_row * width + strata, return_counts=True)
     cells = cells[np.lexsort((-counts, cells // width))]

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from trainables.data import fasttext, typed
+from trainables.data import lines, typed
 from trainables.data.cells import Nested, Record, clean, name_key, quoted
 from trainables.data.delimited import find_dialect, usual_width
 from trainables.data.header import extent, find_header
 from trainables.data.label_sets import is_flat_list
-from trainables.data.options import MAX_COLUMNS, MAX_FIELD_CHARACTERS, Options
+from trainables.data.options import MAX_COLUMNS, MAX_FIELD_CHARACTERS, Options, refuse_folder
 from trainables.errors import InputError, suggest
 
 Column = str | int  # a name, or a position from 1
@@ -26,10 +26,10 @@ class Table:
     columns: list[str]  # "" where a column has no name
     records: Records
     header_line: int = 0  # 0 if no record is the header
-    delimiter: str | None = None  # only where there is one can a row's cells slip sideways
+    delimiter: str | None = None  # of a CSV file, in which a row can have too many or few cells
 
     def rows(self) -> Iterator[Record]:
-        """The rows of data, each with one cell per column."""
+        """Yield the rows of data, each with one cell per column."""
         width, named = len(self.columns), extent(self.columns)
         for line, cells in self.records():
             if line <= self.header_line:
@@ -71,7 +71,7 @@ class Table:
         raise InputError(f"{place}: no column {quoted(column)}. {hint}")
 
     def pick(self, row: Record, indices: Sequence[int], lists: Sequence[int] = ()) -> list[str]:
-        """The cells at `indices`, which must be plain values, or flat lists where `lists` says."""
+        """Return the cells at `indices`. They must be plain values, or flat lists if in `lists`."""
         for at in indices:
             cell = row.cells[at]
             if isinstance(cell, Nested) and not (at in lists and is_flat_list(cell)):
@@ -89,6 +89,7 @@ class Table:
         return [at for at in alike if self.columns[at] == column] or alike
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        """Pad or cut a row to the table's width, or refuse it if its cells may have slipped."""
         width = len(self.columns)
         needed = extent(self.columns) or width
         # The STS Benchmark, which has tabs and no header, adds its sources to some rows.
@@ -110,9 +111,10 @@ class Table:
 
 
 def open_table(path: Path, options: Options, wanted: Sequence[Column] = ()) -> Table:
-    """The columns that are `wanted` help to find the sheet, the delimiter and the header."""
+    """Open a file of any format. `wanted` columns help to find its sheet, delimiter and header."""
     names = [column for column in wanted if isinstance(column, str)]
     try:
+        refuse_folder(path)
         if not path.is_file():
             raise InputError(
                 f"{path}: {'this is not a file' if path.exists() else 'no such file'}."
@@ -120,9 +122,9 @@ def open_table(path: Path, options: Options, wanted: Sequence[Column] = ()) -> T
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty.")
         name = options.format_of(path)
-        # Whoever gives positions, or says how to cut the lines, means the file to be a table.
-        is_free = len(names) == len(wanted) and not (options.format or options.delimiter)
-        if name == "csv" and is_free and fasttext.is_fasttext(path, options.encoding):
+        # A position, a format or a delimiter shows that the user means the file to be a table.
+        may_guess = len(names) == len(wanted) and not (options.format or options.delimiter)
+        if name == "csv" and may_guess and lines.is_fasttext(path, options.encoding):
             name = "fasttext"
         table = OPENERS[name](path, options, names)
     except OSError as error:
@@ -156,11 +158,18 @@ def _open_parquet(path: Path, options: Options, names: Sequence[str]) -> Table:
 
 
 def _open_fasttext(path: Path, options: Options, names: Sequence[str]) -> Table:
-    return Table(path, fasttext.COLUMNS, partial(fasttext.fasttext_records, path, options.encoding))
+    records = partial(lines.fasttext_records, path, options.encoding)
+    return Table(path, lines.FASTTEXT_COLUMNS, records)
+
+
+def _open_label_text(path: Path, options: Options, names: Sequence[str]) -> Table:
+    records = partial(lines.label_text_records, path, options.encoding)
+    return _under_header(path, records, options, names, None)
 
 
 OPENERS = {
     "fasttext": _open_fasttext,
+    "label_text": _open_label_text,
     "csv": _open_csv,
     "xlsx": _open_xlsx,
     "jsonl": _open_jsonl,

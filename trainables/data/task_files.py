@@ -50,7 +50,7 @@ class Rows:
         return Rows(*(column[rows] for column in vars(self).values()))
 
     def __add__(self, other: "Rows") -> "Rows":
-        """Duplicates and groups are linked across the two."""
+        """Join the rows, and link duplicates and groups across the two."""
         names = ("texts", "labels", "groups")
         return Rows.of(*(np.concatenate([vars(self)[n], vars(other)[n]]) for n in names))
 
@@ -64,7 +64,7 @@ class TaskFiles:
 
 
 def read_files(task: Mapping[str, Any]) -> TaskFiles:
-    """Read once in a process, so each warning is given once."""
+    """Read a task's files. The result is cached, so that each warning is given once."""
     return _read(json.dumps(task, default=str, sort_keys=True), digest(task))
 
 
@@ -82,15 +82,16 @@ def _read(declaration: str, _contents: str) -> TaskFiles:
     listed = tuple(map(class_name, task.get("classes", ())))
     classes = listed or labelling_of(task["kind"]).classes(task, files["train"])
     rows = {role: Rows.read(task, file, classes) for role, file in files.items()}
-    for role in (role for role in rows if not np.ptp(rows[role].labels, axis=0).any()):
-        advice = "" if role == "train" else f" If it stands for no label, remove `{role}:`."
-        raise InputError(f"{task[role]}: every row has the same label.{advice}")
+    for role, own in rows.items():
+        if not np.ptp(own.labels, axis=0).any():
+            advice = "" if role == "train" else f" If it stands for no label, remove `{role}:`."
+            raise InputError(f"{task[role]}: every row has the same label.{advice}")
     _warn_of_lookalike_groups(list(files.values()))
     return TaskFiles(task, rows, classes, sum(file.unlabelled for file in files.values()))
 
 
 def _warn_of_lookalike_groups(files: list[LabelledRows]) -> None:
-    """They are not merged, since many ids do differ by case alone."""
+    """Warn of groups that differ only in case or spaces. They stay apart, as many ids differ so."""
     first: dict[str, tuple[str, str]] = {}
     twins: dict[str, str] = {}
     for file in files:
@@ -110,7 +111,7 @@ def _warn_of_lookalike_groups(files: list[LabelledRows]) -> None:
 
 @functools.lru_cache(maxsize=32)
 def warn_of_leaks(files: TaskFiles) -> None:
-    """For files that are kept apart as the user gave them."""
+    """Warn if a file that is scored shares groups, or many rows, with an earlier one."""
     roles = list(files.rows)
     for earlier, later in ((a, b) for at, b in enumerate(roles) for a in roles[:at]):
         used, scored, path = files.rows[earlier], files.rows[later], files.task[later]

@@ -62,7 +62,7 @@ class Task:
     facts: Facts
     text: tuple[str | int, ...] = ()  # the columns that the texts came from
     label_keys: dict[str, Any] = field(default_factory=dict)  # those that say how to read labels
-    # Where splits overlap with those of other models: texts that cover them, to be encoded once.
+    # The texts of all folds together, so that each is encoded once and not once a fold.
     pool: tuple[Columns, ...] = ()
 
     @property
@@ -87,9 +87,9 @@ def load_task(
     max_eval_rows: int | None = None,
     fold: tuple[int, int] | None = None,
 ) -> Task:
-    """`task` is what `fetch_task` returned, and `fold` is as (2, 5) for the second of five.
+    """Read and split a task that `fetch_task` returned. The result is cached: do not change it.
 
-    The result is shared, and must not be changed.
+    A `fold` of (2, 5) is the second of five.
     """
     try:
         files, caps = read_files(task), (max_train_rows, max_eval_rows)
@@ -114,7 +114,7 @@ def warn_of_few_rows(name: str, val_rows: int, heldout_rows: int) -> None:
 
 
 def _sides(files: TaskFiles, mode: str) -> tuple[Rows, Rows, Rows]:
-    """Train, val and heldout. What the user's files do not give is cut from the train file."""
+    """Return train, val and heldout. What has no file of its own is cut from the train file."""
     train, dev, test = (files.rows.get(role) for role in FILES)
     assert train is not None
     if mode == "dev":
@@ -134,7 +134,7 @@ def _sides(files: TaskFiles, mode: str) -> tuple[Rows, Rows, Rows]:
 
 
 def _warn_of_unscored_classes(files: TaskFiles, heldout: Rows) -> None:
-    """The rarest classes stay out of a cut, and they are usually the hardest."""
+    """Warn if many rows are of classes too rare to reach heldout. Those are usually the hardest."""
     if KINDS[files.task["kind"]].labels != "classes":
         return
     labels = files.rows["train"].labels
@@ -149,7 +149,7 @@ def _warn_of_unscored_classes(files: TaskFiles, heldout: Rows) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _folds(files: TaskFiles, count: int, caps: Caps) -> list[Task]:
-    """Each fold is the heldout of one task, whose train and val are cut from the other folds."""
+    """Return a task for each fold, with it as heldout, and train and val from the other folds."""
     rows = files.rows["train"] + files.rows["dev"] if "dev" in files.rows else files.rows["train"]
     if "test" in files.rows:
         logger.warning(

@@ -8,9 +8,10 @@ OWN_THRESHOLD_ROWS = 20  # with fewer rows of a label, its own threshold would f
 
 
 def choose_thresholds(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[rows, classes] -> [classes]: the one threshold that gives these rows their best score.
+    """[rows, classes] -> [classes]: the thresholds that give these rows their best score.
 
-    Macro-F1 is a mean over labels, so there a common label gets its own best threshold.
+    For micro-F1 all labels share one. Macro-F1 is a mean over labels, so there each label with
+    enough rows gets its own.
     """
     if metric == "micro_f1":
         shared = _best(labels.reshape(-1, 1), probabilities.reshape(-1, 1))
@@ -22,7 +23,7 @@ def choose_thresholds(metric: str, labels: np.ndarray, probabilities: np.ndarray
 
 
 def _best(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The threshold with the highest sum of the columns' F1, midway between two probabilities."""
+    """Return the threshold with the highest sum of the columns' F1, between two probabilities."""
     order = np.argsort(-probabilities, axis=0, kind="stable")
     hits = np.take_along_axis(labels, order, 0).cumsum(0)
     f1 = ratio(2 * hits, hits[-1] + np.arange(1, len(labels) + 1)[:, None])

@@ -18,7 +18,7 @@ LAYOUTS = (
 
 
 def load_triplets(path: Path) -> tuple[list[str], ...]:
-    """Anchors, positives and, if the file has them, hard negatives."""
+    """Return anchors, positives and, if the file has them, hard negatives."""
     return _load(path, path_digest(path) if path.is_file() else "")
 
 

@@ -23,7 +23,7 @@ SHAPES = (
 
 
 def json_keys(path: Path, encoding: str | None, names: Sequence[str]) -> list[str]:
-    """Every key of any row, since writers leave out the keys that have no value."""
+    """Return the keys of all rows together, since writers leave out keys that have no value."""
     keys: dict[str, None] = {}
     rows, row = 0, dict[str, Any]()
     for line, row in _json_objects(path, encoding):
@@ -45,7 +45,7 @@ def json_records(path: Path, encoding: str | None, keys: Sequence[str]) -> Itera
 
 
 def _json_objects(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The rows of JSON Lines by their line, or those of an array by their place in it."""
+    """Yield each row with its line or, in an array, with its place from 1."""
     lines = text_lines(path, encoding, MAX_ARRAY_CHARACTERS)
     first = next(filter(str.strip, lines), "").strip()
     if first == "{":
@@ -128,7 +128,7 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def find_sheet(path: Path, given: str | None, names: Sequence[str]) -> str:
-    """The given sheet, or the only one with rows, or the only one with the columns `names`."""
+    """Return the given sheet, or the only one with the columns `names`, or with any rows."""
     with _workbook(path) as book:
         titles = [sheet.title for sheet in book.worksheets]
         shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]

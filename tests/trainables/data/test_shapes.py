@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import shlex
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -85,3 +88,57 @@ def test_a_gzip_file_is_named_and_paired_like_the_file_inside(tmp_path):
         FRAME.to_csv(tmp_path / f"mail_{role}.csv.gz", index=False)
     task = guess_task(tmp_path / "mail_train.csv.gz", Options())
     assert (task["name"], task["test"].name) == ("mail", "mail_test.csv.gz")
+
+
+MOODS = ["warm", "dull, slow", "sharp", "flat"] * 10
+
+
+def test_a_nearly_empty_column_is_neither_a_second_text_nor_the_label(tmp_path):
+    rows = pd.DataFrame(
+        {"v1": ["ham", "spam"] * 20, "v2": [f"a {m} film {n}" for n, m in enumerate(MOODS)]}
+    )
+    rows.loc[:3, "extra"] = [f"the rest {n} of it" for n in range(4)]
+    rows.loc[:5, "checked"] = ["ann", "bob"] * 3
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    task = guess_task(tmp_path / "a.csv", Options(header=True))
+    assert (task["text"], task["label"]) == (["v2"], "v1")
+
+
+@pytest.mark.parametrize("given", [{}, {"text": [2], "label": 1}])
+@pytest.mark.parametrize("header", [None, False])
+def test_lines_of_a_number_and_a_text_are_read(tmp_path, header, given):
+    lines = "".join(f"{n % 2} a {mood} film {n}\n" for n, mood in enumerate(MOODS))
+    rows = read(tmp_path, "a.txt", lines, (1, 2), format="label_text", header=header)
+    assert (len(rows), rows[1]) == (40, ["1", "a dull, slow film 1"])
+    task = guess_task(tmp_path / "a.txt", Options(header=header), **given)
+    assert (task["format"], task["text"], task["label"]) == ("label_text", [2], 1)
+
+
+def test_lines_that_start_with_a_few_words_get_advice_that_works(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("".join(f"{'pos' if n % 2 else 'neg'} a film {n}\n" for n in range(40)))
+    with pytest.raises(InputError, match="--format label_text"):
+        guess_task(path, Options())
+    assert guess_task(path, Options(format="label_text"))["label"] == 1
+    path.write_text("".join(f"i saw film {n};{'joy' if n % 2 else 'fear'}\n" for n in range(40)))
+    assert guess_task(path, Options())["label"] == 2
+
+
+def test_a_folder_for_each_class_gets_a_command_that_makes_a_table(tmp_path):
+    for at, (text, label) in enumerate(FRAME.to_numpy()):
+        (folder := tmp_path / "my reviews" / label).mkdir(parents=True, exist_ok=True)
+        (folder / f"{at}.txt").write_text(text)
+    with pytest.raises(InputError, match="this is a folder") as refusal:
+        guess_task(tmp_path / "my reviews", Options(format="csv"))
+    command = shlex.quote(sys.executable) + str(refusal.value).partition(": python")[2]
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path)
+    rows = read(tmp_path, "a.csv", (tmp_path / "texts.csv").read_bytes())
+    assert sorted(rows) == sorted(FRAME.to_numpy().tolist())
+
+
+def test_of_several_columns_of_shares_none_is_taken_unasked(tmp_path):
+    rows = "".join(f"a {m} film {n};{n % 5 / 4};{n % 3 / 2}\n" for n, m in enumerate(MOODS))
+    (path := tmp_path / "a.csv").write_text("comment;rude;spam\n" + rows)
+    with pytest.raises(InputError, match=r'"rude", "spam" each hold shares.*--label'):
+        guess_task(path, Options())
+    assert guess_task(path, Options(), label="rude")["kind"] == "regression"
