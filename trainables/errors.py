@@ -26,16 +26,17 @@ class TrialLostError(RuntimeError):
 
 
 def describe_exit(status: int) -> str:
-    """`status` is an exit status, or minus a signal's number."""
+    """Say how a process ended. `status` is its exit status, or minus a signal's number."""
     if status >= 0:
         return f"exited with status {status}"
     text = f"was ended by signal {-status} ({signal.strsignal(-status)})"
-    advice = ". If memory ran out, lower the batch size or max_concurrent"
-    return text + advice * (-status == signal.SIGKILL)
+    if -status == signal.SIGKILL:
+        return f"{text}. If memory ran out, lower the batch size or max_concurrent"
+    return text
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the `known` words, or else lists them."""
+    """Return a sentence that offers the nearest of the `known` words, or else lists them."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     if nearest:

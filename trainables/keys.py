@@ -25,14 +25,14 @@ def nest(settings: Mapping[str, Any], prefix: str = "") -> Config:
 
 
 def flatten(settings: Mapping[str, Any]) -> Config:
-    """The leaves by dotted key. Lists and empty mappings are leaves."""
+    """Return the leaves by dotted key. Lists and empty mappings are leaves."""
     flat: Config = {}
     for key, value in settings.items():
         leaves = {key: value}
         if isinstance(value, Mapping) and value:
             leaves = {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
-        for dotted in flat.keys() & leaves.keys():
-            raise InputError(f'"{dotted}" is set twice. Set it once.', dotted)
+        if (twice := min(flat.keys() & leaves.keys(), default=None)) is not None:
+            raise InputError(f'"{twice}" is set twice. Set it once.', twice)
         flat |= leaves
     return flat
 
@@ -51,8 +51,11 @@ def _by_position(elements: list[Any]) -> Config:
 
 
 def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str = "") -> Config:
-    """Mappings merge, and `layers.0` sets one element of a list. Anything else, lists and null
-    included, replaces."""
+    """Return the settings with the overrides applied.
+
+    Mappings merge, and `layers.0` sets one element of a list. Anything else replaces the old
+    value, including a list or null.
+    """
     merged = dict(settings)
     for key, value in nest(overrides).items():
         old, name = merged.get(key), prefix + key
@@ -60,7 +63,7 @@ def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str
             value = merge(old, value, f"{name}.")
         elif isinstance(old, list) and _are_positions(value):
             elements = _by_position(old)
-            for position in value.keys() - elements.keys():
+            if position := min(value.keys() - elements.keys(), default=""):
                 size = f"{name} has {len(old)} elements, counted from 0"
                 raise InputError(f'there is no "{name}.{position}": {size}', f"{name}.{position}")
             value = list(merge(elements, value, f"{name}.").values())
@@ -88,5 +91,5 @@ def lineage(key: str) -> list[str]:
 
 
 def is_within(key: str, others: Iterable[str]) -> bool:
-    """Whether the key is one of the others, or lies below one."""
+    """Tell whether the key is one of the others, or lies below one."""
     return not set(lineage(key)).isdisjoint(others)

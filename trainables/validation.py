@@ -1,4 +1,4 @@
-"""Checking a mapping of settings with pydantic, with errors in plain words."""
+"""Check a mapping of settings with pydantic, with errors in plain words."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +17,7 @@ from pydantic import (
 
 from trainables.errors import InputError, suggest
 
+UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
 # What a value must be, by the type of pydantic's error.
 EXPECTED = {
     "bool_type": "true or false",
@@ -29,7 +30,9 @@ EXPECTED = {
     "less_than": "below {lt:g}",
     "less_than_equal": "at most {le:,}",
     "list_type": "a list, in [brackets]",
+    "literal_error": "{expected}",
     "model_type": "a mapping of settings ({{}} for the defaults, null for none)",
+    "string_type": "text",
     "too_short": "a list with at least one entry",
     "value_error": "{error}",
 }
@@ -42,12 +45,12 @@ class Declared(BaseModel):
 
 
 def one_of(names: Iterable[str]) -> GetPydanticSchema:
-    """Like `Literal`, for names that come from a table."""
+    """Allow only these names, as `Literal` does, where they come from a table."""
     return GetPydanticSchema(lambda _, schemas: schemas.generate_schema(Literal[tuple(names)]))
 
 
 def must_be(expected: str, holds: Callable[[Any], object] = lambda value: True) -> WrapValidator:
-    """Gives these words for a value that has the wrong type, or fails `holds`."""
+    """Refuse a value that has the wrong type or fails `holds`: it must be `expected`."""
 
     def validate(value: Any, check_type: Callable[[Any], Any]) -> Any:
         try:
@@ -72,7 +75,7 @@ Number = Annotated[float, Field(strict=True)]
 WHOLE = BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)  # 1e4
 Name = Annotated[str, must_be("a name or a path", lambda text: text.strip() and "\0" not in text)]
 ListOf = Annotated[list[T], Field(min_length=1), AfterValidator(_no_repeats)]
-DeclaredT = TypeVar("DeclaredT", bound=Declared)
+DeclaredT = TypeVar("DeclaredT", bound=BaseModel)
 
 
 def validated(
@@ -81,23 +84,40 @@ def validated(
     noun: str,
     advise: Callable[[str], str] | None = None,
 ) -> DeclaredT:
-    """Raises InputError for the first mistake. `advise` says what an unknown key may mean."""
+    """Return the checked settings, or raise InputError with the key of the first mistake.
+
+    `noun` is what an unknown key is called, and `advise` returns a sentence on what it may mean.
+    """
     try:
         return declared.model_validate(given)
     except ValidationError as failure:
-        unknown = ("extra_forbidden", "invalid_key")
-        error = min(failure.errors(), key=lambda error: error["type"] not in unknown)
-    key = ".".join(part for part in error["loc"] if isinstance(part, str))
-    value, context = error["input"], error.get("ctx", {})
-    if error["type"] in unknown:
+        error = min(failure.errors(), key=lambda error: error["type"] not in UNKNOWN_KEY)
+    key, value = _written_key(error["loc"], given), error["input"]
+    if error["type"] in UNKNOWN_KEY:
         key = ".".join(map(str, error["loc"]))
         advice = advise(key) if advise else suggest(key, declared.model_fields)
         raise InputError(f'unknown {noun} "{key}". {advice}', key)
-    if error["type"] == "literal_error":
-        names = re.findall(r"'(.*?)'", context["expected"])
-        raise InputError(f'"{key}" cannot be {value!r}. {suggest(str(value), names)}', key)
-    expected = EXPECTED.get(error["type"], "of another type").format(**context)
-    raise InputError(f'"{key}" must be {expected}, not {value!r}.', key)
+    if error["type"] == "missing":
+        raise InputError(f'"{".".join(map(str, error["loc"]))}" is missing.', key)
+    if error["type"] == "literal_error" and "'" in error["ctx"]["expected"]:
+        names = re.findall(r"'(.*?)'", error["ctx"]["expected"])
+        raise InputError(f'"{key}" cannot be {value!r:.60}. {suggest(str(value), names)}', key)
+    expected = EXPECTED.get(error["type"], "of another type").format(**error.get("ctx", {}))
+    if error["type"] in ("int_type", "float_type") and re.fullmatch(r"'[\d.e-]+'", repr(value)):
+        expected += ", without quotes"
+    raise InputError(f'"{key}" must be {expected}, not {value!r:.60}.', key)
+
+
+def _written_key(location: Iterable[str | int], given: Any) -> str:
+    """Return the dotted key of an error, without the positions and types that pydantic adds."""
+    parts = []
+    for part in location:
+        if isinstance(given, list) and isinstance(part, int) and part < len(given):
+            given = given[part]
+        elif isinstance(given, Mapping) and part in given:
+            given = given[part]
+            parts.append(str(part))
+    return ".".join(parts)
 
 
 def without_defaults(declared: type[Declared], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +126,7 @@ def without_defaults(declared: type[Declared], values: Mapping[str, Any]) -> dic
 
 
 def json_schema(declared: type[Declared]) -> dict[str, Any]:
-    """Null is allowed for every key, and stands for its default."""
+    """Return the JSON Schema of the settings. Null stands for a key's default."""
     properties = {}
     for key, inner in declared.model_json_schema()["properties"].items():
         notes = {word: inner.pop(word) for word in ("default", "description") if word in inner}

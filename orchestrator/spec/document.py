@@ -1,4 +1,4 @@
-"""YAML text to plain data, and the place at which each key was written."""
+"""Read YAML into plain data, and note the place at which each key was written."""
 
 import re
 import warnings
@@ -30,6 +30,8 @@ class Places:
     bare_words: dict[str, str] = field(default_factory=dict)  # such as `no`, by dotted key
 
     def take_spellings(self, other: "Places", prefix: str = "") -> None:
+        """Add the spellings that another document noted, with its keys below `prefix`."""
+
         def moved(key: str) -> str:
             return f"{prefix}.{key}".strip(".")
 
@@ -38,7 +40,7 @@ class Places:
         self.bare_words |= {moved(key): word for key, word in other.bare_words.items()}
 
     def error(self, message: str, *keys: str) -> InputError:
-        """An error placed at the first of the keys that was written, or else at its parent."""
+        """Return an error at the line of the first of these keys that was written, or a parent."""
         candidates = [*keys, *(parent for key in keys for parent in lineage(key)[1:-1])]
         candidates += [key.split(".")[0] for key in reversed(keys)]
         place = next((self.by_key[key] for key in candidates if key in self.by_key), self.source)
@@ -100,7 +102,7 @@ def _describe(error: MarkedYAMLError, text: str | bytes, source: str) -> str:
 
 
 def _check_nesting(text: str | bytes, places: Places) -> None:
-    """Runs on the stream of events, before anything recurses into the document."""
+    """Refuse too deep a document from the parser's events, before anything recurses into it."""
     depth = aliases = 0
     for event in _yaml().parse(text):
         depth += isinstance(event, events.CollectionStartEvent)
@@ -131,7 +133,10 @@ def _note_places(root: nodes.Node | None, places: Places) -> None:
         elif isinstance(node, nodes.MappingNode):
             for key, value in node.value:
                 if not isinstance(key, nodes.ScalarNode):
-                    raise InputError(f"{places.source}:{key.start_mark.line + 1}: keys are words")
+                    raise InputError(
+                        f"{places.source}:{key.start_mark.line + 1}: a key must be a word, "
+                        "and not a list or a mapping"
+                    )
                 if key.style and "." in key.value and not is_json:
                     places.quoted_dotted_keys.append((prefix[:-1], key.value))
                 for dotted in lineage(prefix + key.value[:1000]):
@@ -140,7 +145,7 @@ def _note_places(root: nodes.Node | None, places: Places) -> None:
 
 
 def plain(value: Any, places: Places, prefix: str = "") -> Any:
-    """JSON's types only, so that settings survive the ledger unchanged."""
+    """Return the value in JSON's types only, so that the ledger stores it unchanged."""
     if isinstance(value, dict):
         named = {str(key).lower() if isinstance(key, bool) else str(key): key for key in value}
         if len(named) < len(value):

@@ -8,7 +8,7 @@ _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 def parse_duration(written: str | float) -> float:
-    """Seconds, from `90`, `90s`, `45m`, `1h30m` or `2d`."""
+    """Return the seconds in `90`, `90s`, `45m`, `1h30m` or `2d`."""
     text = str(written).replace(" ", "").lower()
     text += "s" if text.replace(".", "", 1).isdigit() else ""
     parts = re.findall(r"(\d+(?:\.\d+)?)([dhms])", text)

@@ -18,7 +18,7 @@ from trainables.keys import Config, flatten, is_within, lineage, merge, nest
 
 @dataclass(frozen=True)
 class SpecLayer:
-    """In `document`, base and arms are nested, while ablate, across and search have dotted keys."""
+    """One file or `--set`. Base and arms are nested, and the other sections have dotted keys."""
 
     document: Config
     places: Places
@@ -29,7 +29,7 @@ class SpecLayer:
 
 
 def _section(document: Any, key: str) -> Config:
-    """Empty if it is absent or no mapping, which validation reports later."""
+    """Return a section, or {} if it is absent or no mapping. Validation reports that later."""
     section = document.get(key) if isinstance(document, dict) else None
     return section if isinstance(section, dict) else {}
 
@@ -53,6 +53,7 @@ def file_layers(file: Path) -> list[SpecLayer]:
 
 
 def with_ancestors(layer: SpecLayer) -> list[SpecLayer]:
+    """Return the layers of the files that this one extends, from the first, and then itself."""
     layers = [layer]
     while (parent := layers[0].document.pop("extends", None)) is not None:
         places = layers[0].places
@@ -81,10 +82,11 @@ def override_layer(override: str, folder: Path) -> SpecLayer:
 
 
 def stack(layers: Sequence[SpecLayer], source: str) -> tuple[Config, Places]:
+    """Merge the layers into one document, in which a later layer wins."""
     document: Config = {}
     places = Places(source)
     for layer in layers:
-        _yield_to(document, layer)
+        _drop_overruled(document, layer)
         for key, value in layer.document.items():
             if value and isinstance(value, dict) and isinstance(document.get(key), dict):
                 try:
@@ -110,8 +112,8 @@ def _written_keys(layer: SpecLayer) -> list[str]:
     return [key for written in layer.places.by_key for key in lineage(written)]
 
 
-def _yield_to(earlier: Config, later: SpecLayer) -> None:
-    """A later layer may fix what an earlier one searched, and search what it fixed."""
+def _drop_overruled(earlier: Config, later: SpecLayer) -> None:
+    """Drop from `earlier` the searches that `later` fixes, and the settings that it searches."""
     arms = _section(earlier, "arms").values()
     for search in (_section(holder, "search") for holder in [earlier, *arms]):
         for key, value in flatten(later.section("base")).items():
@@ -124,7 +126,7 @@ def _yield_to(earlier: Config, later: SpecLayer) -> None:
 
 
 def anchored(layer: SpecLayer, path_keys: Sequence[str]) -> SpecLayer:
-    """The layer with its relative paths made absolute, so that it can be read from elsewhere."""
+    """Return the layer with its relative paths made absolute, to be read from anywhere."""
 
     def anchor(value: Any, key: str) -> Any:
         if isinstance(value, dict):
@@ -160,7 +162,7 @@ def _shape_ablate(section: Config) -> Config:
 
 
 def _shape_table(section: Config) -> Config:
-    """A name may hold dots, and a group may be named by a number or a list."""
+    """Turn the table's names and columns into text, since YAML may read them as other types."""
     shaped = dict(section)
     if isinstance(names := section.get("names"), dict):
         shaped["names"] = {key: value_name(name) for key, name in flatten(names).items()}
@@ -195,7 +197,7 @@ def _merge_dotted(earlier: Config, later: Config) -> Config:
 
 
 def _merge_table(earlier: Config, later: Config) -> Config:
-    """Names are not split at their dots."""
+    """Merge two `table` sections, without splitting the keys of `names` at their dots."""
     names = (
         {"names": _section(earlier, "names") | later["names"]} if _section(later, "names") else {}
     )

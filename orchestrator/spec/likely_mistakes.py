@@ -12,7 +12,11 @@ logger = logging.getLogger(__name__)
 
 
 def check_settings(spec: Spec, places: Places, *, is_function: bool) -> None:
-    """A function gets Python values. A command gets text, which is as it was written."""
+    """Warn of likely mistakes, and refuse keys that are numbers.
+
+    Most checks are only for a function, which gets Python values. A command gets the text as it
+    was written.
+    """
     messages = list(_unsearched_ranges(spec))
     if is_function:
         _refuse_number_keys(places)
@@ -22,7 +26,7 @@ def check_settings(spec: Spec, places: Places, *, is_function: bool) -> None:
 
 
 def _is_setting(key: str) -> bool:
-    """Whether a key from the spec's root is a setting, and not, say, the name of an arm."""
+    """Tell whether a key from the spec's root is a setting, and not, say, the name of an arm."""
     section, *below = key.split(".")
     if section == "arms":
         return len(below) > 1

@@ -6,12 +6,12 @@ FOLDER = Path(__file__).parents[2] / "search_spaces"
 
 
 def shipped_specs() -> dict[str, Path]:
-    """By the name that a user types: `search_spaces/pooling.yaml`."""
+    """Map each name that a user types, such as `search_spaces/pooling.yaml`, to its file."""
     files = sorted(FOLDER.rglob("*.yaml"), key=lambda file: (len(file.parts), file))
     return {file.relative_to(FOLDER.parent).as_posix(): file for file in files}
 
 
 def locate_spec(name: Path, folder: Path = Path()) -> Path:
-    """The user's own file if there is one, else the shipped spec of that name."""
+    """Return the user's own file if there is one, else the shipped spec of that name."""
     own = folder / name.expanduser()
     return own if own.exists() else shipped_specs().get(name.as_posix(), own)

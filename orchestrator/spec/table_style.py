@@ -38,10 +38,11 @@ class TableStyle(BaseModel):
         groups: Mapping[str, Mapping[str, str]],
         metrics: Collection[str] | None,
     ) -> Iterator[tuple[str, str]]:
-        """Each key that names something which the sweep lacks, with a message. Until a user's
-        trainable has run, its metrics are not known, and any name may be one.
+        """Yield a key and a message for each name in the style that the sweep lacks.
 
-        `groups` has the names of each group's values, by key."""
+        `groups` has the names of each group's values, by key. `metrics` is None until a user's
+        trainable has run, and any name may then be a metric.
+        """
         if self.factors is True and not ablated:
             yield "table.factors", "table.factors: nothing is ablated, so list the settings."
         keys = list(dict.fromkeys(key for setting in settings for key in lineage(setting)))

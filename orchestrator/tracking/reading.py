@@ -20,8 +20,10 @@ SWEEP_TAGS = ("trial", "arm", "group", "part", "phase", "state", "seed", "round"
 
 
 def read_runs(uri: str | None, name: str, most: int) -> tuple[str, list[dict[str, str]]]:
-    """The experiment's name, and its runs from the oldest, with columns as MLflow exports them.
-    `name` may also be an id."""
+    """Return an experiment's name, and its runs from the oldest with MLflow's export columns.
+
+    `name` may also be the experiment's id.
+    """
     uris = [uri] if uri else [_uri_of(store) for store in USUAL_STORES if store.exists()]
     known: list[str] = []
     for each in uris:
@@ -46,7 +48,7 @@ def _uri_of(store: Path) -> str:
 
 
 def _client(uri: str) -> MlflowClient:
-    """MLflow would create a store that is not there."""
+    """Open a store, after checking that it exists. MLflow would otherwise create it."""
     parts = urlsplit(uri)
     if is_file_store(uri) or parts.scheme == "sqlite":
         path = Path(unquote(parts.path[parts.scheme == "sqlite" :]))
