@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from orchestrator.cli import options
+from orchestrator.cli.output import Json, print_json
 
 if TYPE_CHECKING:
     from orchestrator.reports.tables import Tables
@@ -22,6 +23,7 @@ def report(
     texts: Annotated[bool, Option(help="Quote the data in the error analysis")] = True,
     table: options.Table = None,
     overrides: options.TableOverrides = None,
+    as_json: Json = False,
 ) -> None:
     """Rebuild the tables and plots from stored results, also while the sweep runs."""
     from orchestrator.reports.stored import read_results
@@ -31,12 +33,12 @@ def report(
     results = restyled(results, table, overrides or ())
     folder = to or sweep_dir
     folder.mkdir(parents=True, exist_ok=True)
-    print_table(results, write_reports(results, folder))
-    logger.info("Report: %s", folder / "report.md")
+    write_reports(results, folder)
+    print_results(results, folder, as_json)
 
 
 def restyled(results: "Results", file: Path | None, overrides: Sequence[str]) -> "Results":
-    """With the table as the command line shapes it."""
+    """Return the results with the table style that --table and --set ask for."""
     from orchestrator.reports.groups import split_groups
     from orchestrator.reports.paper import style_mistakes
     from orchestrator.spec.load import load_table_style
@@ -48,6 +50,21 @@ def restyled(results: "Results", file: Path | None, overrides: Sequence[str]) ->
     for mistake in style_mistakes(results, split_groups(results)):
         raise InputError(mistake)
     return results
+
+
+def print_results(results: "Results", folder: Path, as_json: bool) -> None:
+    """Print the table or the JSON object, and name the report that was written into `folder`."""
+    from rich.console import Console
+
+    from orchestrator.reports.as_json import results_json
+    from orchestrator.reports.groups import split_groups
+    from orchestrator.reports.terminal import terminal_table
+
+    if as_json:
+        print_json(results_json(results, split_groups(results)) | {"folder": folder})
+    else:
+        Console(highlight=False).print(terminal_table(results))
+    logger.info("Report: %s", folder / "report.md")
 
 
 def print_table(results: "Results", tables: "Tables") -> None:

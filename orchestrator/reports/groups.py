@@ -72,6 +72,8 @@ def as_column(group: Group, metric: ShownMetric, arms: Sequence[str]) -> ShownMe
     rows = [found.get(arm) or Score(arm, metric.name, group.name) for arm in arms]
     rows = [replace(row, metric=group.name) for row in rows]
     values = tuple(map(value_name, group.results.across.get(group.name, {}).values()))
+    if len(values) == 1 and values[0] != group.name:  # the name has its key, as in epochs=2
+        values = ()
     return replace(metric, name=group.name, measure=metric.name, values=values, rows=rows)
 
 

@@ -3,22 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.reports.document import Block, Bullets, Heading, Notice, Plots, section
+from orchestrator.reports.document import Block, Bullets, Heading, Notice, Paragraph, Plots, section
 from orchestrator.reports.groups import MOST_DETAILED_GROUPS, Group, all_scores, table_columns
+from orchestrator.reports.naming import introduction
 from orchestrator.reports.sections.across import group_differences, group_findings
+from orchestrator.reports.sections.costs import (
+    cost_blocks,
+    gpu_blocks,
+    replicate_costs,
+    sizes_differ,
+)
 from orchestrator.reports.sections.differences import difference_tables, effect_tables
 from orchestrator.reports.sections.error_analysis import error_analysis
 from orchestrator.reports.sections.findings import findings
 from orchestrator.reports.sections.provenance import (
-    cost_blocks,
     data_table,
-    gpu_blocks,
     reproduction,
 )
 from orchestrator.reports.sections.scores import main_tables
-from orchestrator.reports.sections.winners import winner_table
 from orchestrator.reports.summary import notices
 from orchestrator.reports.warnings import warning_sentences
+from orchestrator.reports.winners import winners_section
 from orchestrator.verdicts.results import Results
 
 
@@ -26,7 +31,10 @@ def front_page(results: Results, groups: Sequence[Group], plots: Plots) -> list[
     columns = table_columns(results, groups)
     warnings = warning_sentences(all_scores(groups), results)
     if groups[0].name:
-        sentences, differences = group_findings(results, groups), group_differences(columns)
+        sentences, differences = (
+            group_findings(results, groups),
+            group_differences(results, columns),
+        )
     else:
         sentences = findings(groups[0])
         differences = difference_tables(results, [groups[0].main])
@@ -34,10 +42,12 @@ def front_page(results: Results, groups: Sequence[Group], plots: Plots) -> list[
     return [
         Heading(results.name, level=1),
         *map(Notice, notices(results)),
+        *map(Paragraph, filter(None, [introduction(results)])),
         *section("Findings", [Bullets([("", text) for text in sentences])] if sentences else []),
         *section("Results", [*main_tables(results, columns), *across]),
         *section("Differences from the baseline", [*differences, *drawn]),
-        *section("Winning settings", winner_table(results)),
+        *winners_section(results),
+        *section("Cost of each arm", replicate_costs(results) if sizes_differ(results) else []),
         *section("Warnings", [Bullets(list(warnings.items()))] if warnings else []),
         *section("GPU use", gpu_blocks(results)),
     ]
@@ -50,9 +60,10 @@ def details(results: Results, groups: Sequence[Group], plots: Plots) -> list[Blo
         found += evidence(group, plots) if index < MOST_DETAILED_GROUPS else []
         found += section("Data", data_table(group.conclusions.columns))
         blocks += section(group.name, nested(found)) if group.name else found
+    arm_costs = [] if sizes_differ(results) else replicate_costs(results)
     return [
         *blocks,
-        *section("Cost", cost_blocks(results)),
+        *section("Cost", [*cost_blocks(results), *arm_costs]),
         *section("To reproduce", reproduction(results)),
     ]
 

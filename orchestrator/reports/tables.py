@@ -1,6 +1,7 @@
 """The tables of a sweep, as data frames. docs/reports.md describes their columns."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ import pandas as pd
 from orchestrator.reports.groups import Group, split_groups
 from orchestrator.reports.summary import describe, settings_text
 from orchestrator.reports.warnings import flag_details
-from orchestrator.verdicts.results import ArmResult, Results, StudyResult
+from orchestrator.verdicts.results import ArmResult, Results, StudyResult, TrialResult
 from orchestrator.verdicts.searches import edges, importances
 from trainables.contract import State
 from trainables.facts import COUNT_TITLES
 
 TableRow = dict[str, Any]
 STATES: tuple[State, ...] = ("complete", "pruned", "diverged", "failed")
+COST_NOTES = ("trained_parameters", "peak_memory_bytes")  # notes that a trial may send
 PHASES = {"search": "search", "replicate": "replicates", "superseded": "superseded"}
 COLUMNS = {
     "trials": "trial arm phase seed state objective seconds error",
@@ -30,7 +32,7 @@ COLUMNS = {
     "winners": "arm part setting value edge importance",
     "effects": "metric kind change against n_seeds effect low high p_holm clear",
     "recall": "arm metric label rows recall low high",
-    "cost": f"arm phase trials {' '.join(STATES)} seconds group",
+    "cost": f"arm phase trials {' '.join(STATES)} seconds group {' '.join(COST_NOTES)}",
 }
 
 
@@ -112,7 +114,9 @@ def trials_frame(results: Results) -> pd.DataFrame:
     table = pd.DataFrame(fixed, columns=COLUMNS["trials"].split()).astype({"objective": float})
     searched = [key for arm in results.arms for study in arm.studies for key in study.space]
     added: dict[str, Any] = {}
-    reserved = ["superseded", "round", "part", *["group"] * any(arm.group for arm in results.arms)]
+    reserved = ["superseded", "round", "part"]
+    if any(arm.group for arm in results.arms):
+        reserved.append("group")
     for prefix, known, entries in (
         ("setting.", searched, [trial.params for *_, trial in found]),
         ("metric.", [], [trial.metrics for *_, trial in found]),
@@ -158,10 +162,17 @@ def winner_rows(group: Group) -> Iterator[TableRow]:
 
 def cost_rows(results: Results) -> Iterator[TableRow]:
     for arm, studies in own_studies(results):
-        for phase, part in PHASES.items():
-            trials = [trial for study in studies for trial in getattr(study, part)]
+        for phase, field in PHASES.items():
+            trials = [trial for study in studies for trial in getattr(study, field)]
             if trials:
                 states = Counter(trial.state for trial in trials)
                 row = {"arm": arm.name, "group": arm.group, "phase": phase, "trials": len(trials)}
-                seconds = sum(trial.seconds for trial in trials)
-                yield row | {state: states[state] for state in STATES} | {"seconds": seconds}
+                row["seconds"] = sum(trial.seconds for trial in trials)
+                row |= {name: largest_note(trials, name) for name in COST_NOTES}
+                yield row | {state: states[state] for state in STATES}
+
+
+def largest_note(trials: Iterable[TrialResult], name: str) -> float:
+    """Return the largest number that the trials sent under this name, or NaN if there is none."""
+    numbers = pd.to_numeric([trial.notes.get(name, "") for trial in trials], errors="coerce")
+    return float(max(numbers[np.isfinite(numbers)], default=math.nan))

@@ -10,10 +10,12 @@ import pandas as pd
 from orchestrator.reports.document import Block, Heading, Link, PageTable, section
 from orchestrator.reports.formats import html, latex, latex_table, markdown
 from orchestrator.reports.groups import split_groups
+from orchestrator.reports.naming import with_keys
 from orchestrator.reports.page import details, front_page
 from orchestrator.reports.paper import paper_table, style_mistakes
 from orchestrator.reports.plots.files import remove_stale_plots, update_plots
 from orchestrator.reports.tables import Tables, build_tables
+from orchestrator.reports.winners import winners_yaml
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import listed
 from trainables.data.cells import spreadsheet_safe
@@ -25,14 +27,17 @@ ABANDONED_SECONDS = 600
 
 
 def write_reports(results: Results, folder: Path) -> Tables:
-    """Each file is replaced whole: the CSVs first, then the plots, then the pages with them."""
+    """Write the CSV files, then the plots, then the pages. Each file is replaced in one step."""
     groups, plots_folder = split_groups(results), folder / "plots"
     tables = build_tables(results, groups)
     plots_folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / "trials.csv", csv_text(tables.trials))
     replace_file(folder / "ablation.csv", csv_text(tables.ablation))
-    plots = update_plots(results, groups, plots_folder)
-    front, rest = front_page(results, groups, plots), details(results, groups, plots)
+    if not results.sources:
+        replace_file(folder / "winners.yaml", winners_yaml(results))
+    named = with_keys(results, groups)
+    plots = update_plots(*named, plots_folder)
+    front, rest = front_page(*named, plots), details(*named, plots)
     for mistake in style_mistakes(results, groups):
         logger.warning(mistake)
     for name, text in pages(results, front, rest, paper_table(results, groups)).items():

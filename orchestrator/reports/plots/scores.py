@@ -21,12 +21,12 @@ from orchestrator.reports.plots.canvas import (
     panels,
     set_title,
 )
+from orchestrator.reports.sections.costs import seconds_per_seed
 from orchestrator.reports.summary import ShownMetric
 from orchestrator.spec.arms import row_name
 from orchestrator.verdicts.ablation import Score
-from orchestrator.verdicts.cells import completed
 from orchestrator.verdicts.effects import full_grid, levels
-from orchestrator.verdicts.results import ArmResult, Results
+from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.searches import is_number
 from orchestrator.wording import shortened
 
@@ -102,10 +102,6 @@ def draw_across(panel: Axes, curve: dict[float, Group], colours: dict[str, str])
     marked = list(curve)[:: math.ceil(len(curve) / MOST_TICKS)]
     panel.set_xticks(marked, [f"{place:,g}" for place in marked])
     panel.set_ylabel(label(next(iter(curve.values())).main.title))
-
-
-def seconds_per_seed(arm: ArmResult) -> float:
-    return sum(fmean([t.seconds for t in completed(s)] or [math.nan]) for s in arm.studies)
 
 
 def cost_plots(results: Results, metric: ShownMetric) -> list[Figure]:

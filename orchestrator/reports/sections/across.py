@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from orchestrator.reports.document import Block, PageTable
 from orchestrator.reports.groups import Group, count_verdicts, pooled, table_columns
+from orchestrator.reports.naming import arm_header, under
 from orchestrator.reports.sections.certainty import scope, stops, within_luck
-from orchestrator.reports.sections.findings import cautions, progress
+from orchestrator.reports.sections.findings import best_rows, cautions, progress
 from orchestrator.reports.summary import ShownMetric, verdict_word
 from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
@@ -20,7 +21,8 @@ OUTCOMES = ("better", "worse", "equivalent", "unclear")
 def group_findings(results: Results, groups: Sequence[Group]) -> list[str]:
     whole = pooled(results, groups)
     sentences = [
-        progress(whole),
+        progress(results, whole),
+        leaders(groups),
         *tally(results, groups),
         *stops(results, whole),
         within_luck(results, whole),
@@ -30,8 +32,22 @@ def group_findings(results: Results, groups: Sequence[Group]) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
+def leaders(groups: Sequence[Group]) -> str:
+    """Name the arm with the best mean in each group, and say where its lead is clear."""
+    where: dict[tuple[str, bool], list[str]] = {}
+    for group in groups:
+        if len(best := best_rows(group.main)) == 1:
+            where.setdefault((best[0].arm, best[0].best), []).append(quoted(group.name))
+    clauses = [
+        f"{quoted(arm)} {'is clearly best' if clear else 'has the best mean, but no clear lead,'} "
+        f"in {'every group' if len(names) == len(groups) > 1 else listed(names, 4)}."
+        for (arm, clear), names in sorted(where.items(), key=lambda item: -len(item[1]))
+    ]
+    return " ".join(clauses[:MOST_ARMS])
+
+
 def tally(results: Results, groups: Sequence[Group]) -> list[str]:
-    """In how many groups each arm wins or loses."""
+    """Say in how many groups each arm is better or worse than the baseline."""
     by_arm = zip(*(column.rows for column in table_columns(results, groups)), strict=True)
     tested = [rows for rows in by_arm if any(math.isfinite(row.p_holm) for row in rows)]
     if not tested:
@@ -52,7 +68,7 @@ def outcomes(rows: Sequence[Score]) -> str:
     clauses = []
     for outcome in OUTCOMES:
         hit = [row.group for row in rows if row.verdict == outcome and math.isfinite(row.p_holm)]
-        named = f" ({listed(map(quoted, hit), 4)})" * (0 < len(hit) < len(rows))
+        named = f" ({listed(map(quoted, hit), 4)})" if 0 < len(hit) < len(rows) else ""
         if outcome == "better":
             share = f"{len(hit)} of {counted(len(rows), 'group')}"
             clauses.append(f"better than the baseline in {share}{named}")
@@ -61,25 +77,26 @@ def outcomes(rows: Sequence[Score]) -> str:
     return f"{quoted(rows[0].arm)} is {listed(clauses)}."
 
 
-def group_differences(columns: Sequence[ShownMetric]) -> list[Block]:
-    """In the shape of the main table."""
+def group_differences(results: Results, columns: Sequence[ShownMetric]) -> list[Block]:
+    """Return tables of differences with a row for each arm and a column for each group."""
     note = (
         "Each interval stands alone, while verdicts allow for the number of arms and groups, so an "
         "interval may exclude 0 and the verdict still be unclear. The details say, for each group, "
         "whether more seeds would help."
     )
-    tables: list[Block] = []
+    header, tables = arm_header(results), list[Block]()
     for start in range(0, len(columns), GROUPS_PER_TABLE):
         shown = columns[start : start + GROUPS_PER_TABLE]
         rows = [
-            [cells[0].arm, *map(difference_text, shown, cells)]
+            [under(header, cells[0].arm), *map(difference_text, shown, cells)]
             for cells in zip(*(column.rows for column in shown), strict=True)
             if cells[0].verdict != "baseline"
         ]
-        headers, kinds = ["Arm", *(column.header() for column in shown)], "n" + "d" * len(shown)
+        headers, kinds = [header, *(column.header() for column in shown)], "n" + "d" * len(shown)
         tables += [PageTable(headers, kinds, rows, "" if start else note)] if rows else []
     return tables
 
 
 def difference_text(column: ShownMetric, row: Score) -> str:
-    return f"{column.delta(row)} " * math.isfinite(row.delta) + verdict_word(row)
+    word = verdict_word(row)
+    return f"{column.delta(row)} {word}" if math.isfinite(row.delta) else word

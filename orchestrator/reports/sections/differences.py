@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.reports.document import Block, PageTable, Paragraph
 from orchestrator.reports.groups import Group
+from orchestrator.reports.naming import arm_header, under
 from orchestrator.reports.sections.certainty import seeds_would_help, too_close
 from orchestrator.reports.summary import ShownMetric, settings_text, verdict_text
 from orchestrator.verdicts.ablation import Score
@@ -18,7 +19,7 @@ MOST_INTERACTIONS = 12
 def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]:
     ordered = sorted(metrics, key=lambda metric: metric.name != results.metric)
     tested = [metric for metric in ordered if any(math.isfinite(r.delta) for r in metric.rows)]
-    unless = " where seeds match" * bool(results.sources)
+    unless = " where seeds match" if results.sources else ""
     note = (
         f"Differences are paired{unless}. Each interval stands alone, while p is corrected for the "
         "number of comparisons, so an interval may exclude 0 and the verdict still be unclear."
@@ -34,19 +35,20 @@ def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[
             f" “Detectable” is the true difference that would get a verdict about {POWER:.0%} of "
             "the time, given the noise seen here."
         )
-    return [Paragraph(note), *map(difference_table, tested)] if tested else []
+    tables = [difference_table(metric, arm_header(results)) for metric in tested]
+    return [Paragraph(note), *tables] if tables else []
 
 
-def difference_table(metric: ShownMetric) -> PageTable:
+def difference_table(metric: ShownMetric, header: str) -> PageTable:
     close = {row.arm for row in too_close(metric)}
     rows = [
-        [row.arm, metric.delta(row), p_text(row.p_holm), verdict_text(row)]
+        [under(header, row.arm), metric.delta(row), p_text(row.p_holm), verdict_text(row)]
         + (outlook(metric, row) if row.arm in close else ["", ""])
         for row in metric.rows
         if row.verdict != "baseline"
     ]
     headers = [
-        "Arm",
+        header,
         f"Difference in {metric.name}",
         "p",
         "Verdict",

@@ -12,10 +12,13 @@ from orchestrator.reports.summary import (
     names,
     settings_text,
 )
+from orchestrator.reports.winners import winners
+from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.cells import OVERALL, SIGNS
 from orchestrator.verdicts.effects import Effect
 from orchestrator.verdicts.flags import FLAGS
-from orchestrator.wording import counted, listed, number, quoted
+from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted, listed, number, number_format, quoted
 
 CAUTIONS = {
     "collapsed": "had replicates that collapsed to one answer",
@@ -29,7 +32,7 @@ CAUTIONS = {
 def findings(group: Group) -> list[str]:
     results, metrics, main = group.results, group.metrics, group.main
     sentences = [
-        progress(main),
+        progress(results, main),
         leader(main),
         against_baseline(main),
         *stops(results, main),
@@ -44,15 +47,37 @@ def findings(group: Group) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
-def progress(metric: ShownMetric) -> str:
+def progress(results: Results, metric: ShownMetric) -> str:
     empty = [row for row in metric.rows if not row.n_seeds]
     unfinished = flagged(metric.rows, "unfinished")
     if len(empty) == len(metric.rows):
-        return "No arm has a result" + (" yet." if unfinished else "; see the warnings.")
+        return val_so_far(results) if unfinished else "No arm has a result; see the warnings."
     sentences = ["The sweep is unfinished, so these findings may change."] if unfinished else []
     if empty:
         sentences.append(f"There is no result for {names(empty)}.")
     return " ".join(sentences)
+
+
+def val_so_far(results: Results) -> str:
+    found = [winner for winner in winners(results) if math.isfinite(winner.val)]
+    if not found:
+        return "No arm has a result yet."
+    form = number_format([winner.val for winner in found], [])
+    scores = listed(f"{number(winner.val, form)} for {quoted(winner.label)}" for winner in found)
+    return (
+        "No replicate has finished, so there are no held-out scores and no verdicts yet. The best "
+        f"val/{results.metric} so far is {scores}. The best of a search is partly luck. "
+        "Run the sweep again to go on."
+    )
+
+
+def best_rows(metric: ShownMetric) -> list[Score]:
+    """Return the rows that share the best mean, or none if the arms cannot be ranked."""
+    scored = [row for row in metric.rows if row.n_seeds]
+    if len(scored) < 2 or not metric.mode or flagged(scored, "other-rows"):
+        return []
+    best = max(SIGNS[metric.mode] * row.mean for row in scored)
+    return [row for row in scored if SIGNS[metric.mode] * row.mean == best]
 
 
 def leader(metric: ShownMetric) -> str:
@@ -61,12 +86,11 @@ def leader(metric: ShownMetric) -> str:
         (row,) = scored
         seeds = counted(row.n_seeds, "seed")
         return f"On {metric.title}, {quoted(row.arm)} scores {metric.score(row)} over {seeds}."
-    if not scored or not metric.mode or flagged(scored, "other-rows"):
+    if not (tied := best_rows(metric)):
         return ""
-    top = max(scored, key=lambda row: SIGNS[metric.mode] * row.mean)
+    top = tied[0]
     if top.best:
         return f"On {metric.title}, {quoted(top.arm)} is clearly best, at {metric.score(top)}."
-    tied = [row for row in scored if row.mean == top.mean]
     if len(tied) > 1:
         mean = number(top.mean, metric.form)
         return f"On {metric.title}, {names(tied)} share the best mean, {mean}."
@@ -118,7 +142,7 @@ def by_metric(metrics: Sequence[ShownMetric], clause: Callable[[ShownMetric], st
     alike: dict[str, list[str]] = {}
     for metric in metrics:
         alike.setdefault(clause(metric), []).append(metric.name)
-    return " ".join(f"On {listed(group)}, {text}." for text, group in alike.items() if text)
+    return " ".join(f"On {listed(own)}, {text}." for text, own in alike.items() if text)
 
 
 def in_brief(metric: ShownMetric) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from orchestrator.reports.document import Block, PageCell, PageTable
+from orchestrator.reports.naming import arm_header, under
 from orchestrator.reports.summary import (
     ShownMetric,
     columns_sentence,
@@ -36,15 +37,18 @@ def main_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]
 def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> PageTable:
     """An arm's name links to its runs or, where columns are groups, each of its scores does."""
     urls = {(arm.group, arm.name): arm.runs_url for arm in results.arms}
+    header = arm_header(results)
     common, rows = common_flags(metrics), list[list[str | PageCell]]()
     for cells in zip(*(metric.rows for metric in metrics), strict=True):
         scores = [
             PageCell(
-                score_text(m, row), row.best, urls.get((m.name, row.arm), "") * bool(m.measure)
+                score_text(m, row), row.best, urls.get((m.name, row.arm), "") if m.measure else ""
             )
             for m, row in zip(metrics, cells, strict=True)
         ]
-        name = PageCell(cells[0].arm, url=urls.get((results.group, cells[0].arm), ""))
+        name = PageCell(
+            under(header, cells[0].arm), url=urls.get((results.group, cells[0].arm), "")
+        )
         rows.append([name, seed_count(cells), *scores, flag_text(cells, common)])
     others = {"trivial predictor": {metric.name: metric.trivial for metric in metrics}}
     footer = [
@@ -60,7 +64,7 @@ def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> P
         for name, scores in {**others, **results.references}.items()
         if any(known(scores, metric) for metric in metrics)
     ]
-    headers = ["Arm", "Seeds", *(metric.title for metric in metrics), "Warnings"]
+    headers = [header, "Seeds", *(metric.title for metric in metrics), "Warnings"]
     end = None if any(row[-1] for row in rows) else -1
     kinds = ("nd" + "d" * len(metrics) + "t")[:end]
     return PageTable(headers[:end], kinds, [r[:end] for r in rows], note, [r[:end] for r in footer])
@@ -93,7 +97,7 @@ def flag_text(cells: Sequence[Score], common: set[str]) -> str:
 def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
     heldout = not results.sources and not any("no-heldout" in row.flags for row in rows)
-    sentences = [f"Mean {'held-out ' * heldout}scores of the replicates."]
+    sentences = [f"Mean {'held-out ' if heldout else ''}scores of the replicates."]
     sentences += [columns_sentence(results, metrics), noise_sentence(metrics)]
     if any(row.verdict in ("better", "worse") for row in rows):
         sentences.append(
