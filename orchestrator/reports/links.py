@@ -1,11 +1,14 @@
 """Links from a report to its runs. Nothing here imports MLflow."""
 
+import contextlib
 import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestrator.wording import without_credentials
 
 DEFAULT_ORIGIN = "http://127.0.0.1:5000"
+PORT_FILE = ".ui-port"  # beside the sweeps: the port that `orchestrate ui` last served them on
 TRAINING_VIEW = "workflowType=machine_learning"  # or the UI shows its menus for GenAI
 ALL_ARMS = "scores"  # the saved view of the whole sweep; an arm's is named for its first study
 _LOCAL = re.compile(r"http://127\.0\.0\.1:\d+(?=/sweeps/)")
@@ -25,7 +28,7 @@ def local_link(sweep_id: str, origin: str) -> str:
 
 
 def sweep_link(uri: str | None, sweep_id: str, experiment_id: str | None, earlier: str) -> str:
-    """Empty for a store whose UI is not known. A local link keeps its port."""
+    """Return the link to a sweep's runs, or "" for a store whose UI is not known."""
     if not uri:
         origin = _LOCAL.match(earlier)
         return local_link(sweep_id, origin[0] if origin else DEFAULT_ORIGIN)
@@ -37,6 +40,14 @@ def sweep_link(uri: str | None, sweep_id: str, experiment_id: str | None, earlie
     return earlier if earlier.startswith(f"{server}/") else ""
 
 
+def current_link(link: str, sweep_folder: Path) -> str:
+    """Point a link to `orchestrate ui` at the port that it last used. Leave any other as it is."""
+    with contextlib.suppress(OSError, ValueError):
+        port = int((sweep_folder.absolute().parent / PORT_FILE).read_text())
+        return _LOCAL.sub(f"http://127.0.0.1:{port}", link)
+    return link
+
+
 def is_local(link: str) -> bool:
-    """Earlier releases linked to an experiment's number on the default port."""
+    """Whether it leads to `orchestrate ui`. A stored link may name an experiment by its number."""
     return bool(_LOCAL.match(link)) or link.startswith(f"{DEFAULT_ORIGIN}/#/")

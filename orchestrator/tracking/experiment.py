@@ -11,13 +11,13 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.search.study_state import study_states
 from orchestrator.spec.arms import value_name
-from orchestrator.tracking.limits import MAX_METRICS, MAX_PARAMS, MAX_VALUE, mlflow_key
-from orchestrator.tracking.run_tags import DRAW_TAG, VERSION_TAG, run_tags
+from orchestrator.tracking.run_tags import DRAW_TAG, MAX_VALUE, VERSION_TAG, mlflow_key, run_tags
 from orchestrator.tracking.store import artifact_root
 from trainables.digests import digest
 from trainables.updates import Update, metrics_of
 
 RESULT = "result/"  # before the name of a score as trials.csv has it; the bare name is its curve
+MAX_METRICS, MAX_PARAMS = 800, 50  # in one batch
 STATUSES = {
     "running": "RUNNING",
     "interrupted": "KILLED",
@@ -32,7 +32,7 @@ _RETIRED = [RunTag("superseded", "true"), RunTag(VERSION_TAG, "retired")]
 def all_runs(
     client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIVE_ONLY, most: float = 1e9
 ) -> list[Run]:
-    """The newest first."""
+    """Return an experiment's runs, the newest first."""
     search = functools.partial(client.search_runs, [experiment_id], run_view_type=view)
     runs = list(page := search())
     while page.token and len(runs) < most:
@@ -111,7 +111,7 @@ class Experiment:
             self._set_status(trial, state)
 
     def _discard(self, trial_id: int) -> None:
-        """The run of a point that turned out invalid. Params cannot change, so another follows."""
+        """Delete the run of a point that proved invalid. Its params cannot be changed."""
         run_id = self.runs.pop(trial_id)
         if trial_id not in self.deleted:
             self.client.set_terminated(run_id, STATUSES["interrupted"])
@@ -207,8 +207,8 @@ class Experiment:
 
 
 def curve_points(updates: Sequence[Update]) -> Iterator[dict[str, float]]:
-    """One for each update. A final update that goes back to an earlier epoch is no new step, so
-    only the scores that it adds, such as the held-out ones, are points."""
+    """Yield a point for each update. A final update that goes back to an earlier epoch is no new
+    step, so only the scores that it adds, such as the held-out ones, are kept."""
     for step, update in enumerate(updates):
         point = metrics_of(update)
         if update.get("final"):

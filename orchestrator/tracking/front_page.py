@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout
 from orchestrator.reports.links import ALL_ARMS, runs_page, with_view
 from orchestrator.tracking.experiment import RESULT, Experiment, curve_points
-from orchestrator.tracking.limits import MAX_VALUE, mlflow_key
+from orchestrator.tracking.run_tags import MAX_VALUE, mlflow_key
 from trainables.digests import digest, path_digest
 
 FOLDER = "report"  # among a run's artifacts
@@ -26,7 +27,7 @@ MOST_COLUMNS = 6  # of each kind
 
 
 def save_views(experiment: Experiment) -> None:
-    """The run table with scores: for the whole sweep, and for each arm."""
+    """Save views of the run table that show scores: one of the sweep, and one of each arm."""
     filters = {ALL_ARMS: CURRENT} | {
         arm.studies[0].id: f"{_runs_of(arm, experiment)} and {CURRENT}"
         for arm in experiment.layout.arms
@@ -49,7 +50,8 @@ def save_views(experiment: Experiment) -> None:
 
 
 def _heldout_keys(ledger: Ledger) -> list[str]:
-    """MLflow cuts a column's name short, so a curve's own name is used if its end is the result."""
+    """Return the metrics that hold the held-out scores. MLflow cuts long headers short, so a
+    curve is taken in place of its `result/` metric wherever it ends on that very value."""
     keys: dict[str, str] = {}
     for trial in (trial for trial in ledger.trials() if trial.phase == "replicate"):
         points = curve_points([update for _, update in ledger.updates(trial.id)])
@@ -64,13 +66,12 @@ def _runs_of(arm: ArmLayout, experiment: Experiment) -> str:
     # MLflow's filters cannot quote every name, but they can always quote a study's id.
     if len(arm.studies) == 1 or "'" in tagged.label:
         return f"tags.study = '{arm.studies[0].id}'"
-    return f"tags.arm = '{tagged.name}'" + f" and tags.group = '{tagged.group}'" * bool(
-        tagged.group
-    )
+    wanted = f"tags.arm = '{tagged.name}'"
+    return f"{wanted} and tags.group = '{tagged.group}'" if tagged.group else wanted
 
 
 def publish(experiment: Experiment, is_embedded: bool) -> None:
-    """An experiment has no artifacts of its own, so they go to the run of its first trial."""
+    """Upload the table and plots. An experiment has no artifacts, so its first run gets them."""
     folder, client = experiment.ledger.folder, experiment.client
     files = [file for pattern in FILES for file in sorted(folder.glob(pattern))]
     trials = experiment.runs.keys() - experiment.deleted
@@ -88,9 +89,23 @@ def publish(experiment: Experiment, is_embedded: bool) -> None:
             (Path(copy) / "plots").mkdir()
             for file in files:
                 shutil.copyfile(file, copy / file.relative_to(folder))
+            if (page := Path(copy, "report.md")).exists():
+                text = _with_links_in_mlflow(
+                    page.read_text(encoding="utf-8"), experiment.id, run_id
+                )
+                page.write_text(text, encoding="utf-8")
             store.log_artifacts(copy, FOLDER)
     note = _description(experiment, run_id, is_embedded, tags.get(NOTE_TAG, ""))
     _set_tags(experiment, {NOTE_TAG: note, FILES_TAG: version})
+
+
+def _with_links_in_mlflow(page: str, experiment_id: str, run_id: str) -> str:
+    """MLflow resolves a page's links against its own address, not against the page's folder."""
+    page = re.sub(r"(?m)^\[details\.md\].*", "The details are in the sweep's folder.", page)
+    image = f"get-artifact?run_uuid={run_id}&path={FOLDER}/plots/"
+    page = re.sub(r"(?m)^(!\[[\w-]+\]\()plots/", rf"\1{image}", page)
+    link = r"(?<!\\)\]\(http[^\s()]*&viewStateShareKey=(\w+)\)"
+    return re.sub(link, lambda m: f"]({with_view(runs_page(experiment_id), m[1])})", page)
 
 
 def _description(experiment: Experiment, run_id: str, is_embedded: bool, earlier: str) -> str:
@@ -98,10 +113,11 @@ def _description(experiment: Experiment, run_id: str, is_embedded: bool, earlier
     links = [
         f"[The table and plots]({artifacts}/table.md)",
         f"[Runs with scores]({with_view(runs_page(experiment.id), ALL_ARMS)})",
-        *[f"[The whole report](/reports/{experiment.ledger.fact('id')})"] * is_embedded,
     ]
+    if is_embedded:
+        links.append(f"[The whole report](/reports/{experiment.ledger.fact('id')})")
     _, mark, own = earlier.partition(USERS_PART)
-    if not mark and earlier and "[Open the report]" not in earlier:  # as earlier releases began it
+    if not mark and earlier and "[Open the report]" not in earlier:  # a stored description of ours
         own = f"\n\n{earlier}"
     start, end = " · ".join(links), USERS_PART + own
     whole = f"{start}\n\n{(experiment.ledger.folder / FILES[0]).read_text(encoding='utf-8')}{end}"

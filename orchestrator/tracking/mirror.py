@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import TrialRecord
-from orchestrator.reports.links import sweep_link
+from orchestrator.reports.links import current_link, sweep_link
 from orchestrator.tracking.problems import Problem, describe
 
 if TYPE_CHECKING:
@@ -127,7 +127,8 @@ class Tracker:
         self._problem = problem
 
     def link(self, ledger: Ledger) -> str:
-        """The experiment in the UI: the server's, or that of `orchestrate ui`."""
+        """Return the link to the experiment, on the server or in `orchestrate ui`."""
         experiment_id = self._experiment.id if self._experiment else None
         earlier = ledger.fact("mlflow_link", "")
-        return sweep_link(self.uri, ledger.fact("id"), experiment_id, earlier)
+        link = sweep_link(self.uri, ledger.fact("id"), experiment_id, earlier)
+        return current_link(link, self.folder)

@@ -17,7 +17,7 @@ def is_file_store(uri: str) -> bool:
 
 
 def describe(error: Exception, uri: str | None) -> Problem:
-    """`uri` is None for the embedded store."""
+    """Say what went wrong. `uri` is None for the embedded store."""
     text, code = str(error), getattr(error, "error_code", "")
     place = without_credentials(uri) if uri else "mlflow.db"
     status = re.search(r"error code (\d{3})", text)
@@ -41,7 +41,7 @@ def describe(error: Exception, uri: str | None) -> Problem:
     if http == 404 or type(error).__name__.startswith("Unsupported"):
         return Problem(f"there is no MLflow tracking server or database at {place}", True)
     if code == "INVALID_PARAMETER_VALUE" and "@" not in text:
-        advice = ". Set MLFLOW_EXPERIMENT_NAME to such a path" * ("absolute path" in text)
+        advice = ". Set MLFLOW_EXPERIMENT_NAME to such a path" if "absolute path" in text else ""
         return Problem(f"{place} refused a request: {text[:300].rstrip('.')}{advice}", True)
     # Only the type is shown for a server: the message may quote the URI and its password.
     return Problem(f"{type(error).__name__} from {place}" if uri else text[:200], False)

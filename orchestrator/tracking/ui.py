@@ -14,7 +14,14 @@ from mlflow.exceptions import MlflowException
 
 from orchestrator.ledger import database
 from orchestrator.ledger.folder import claim, is_running
-from orchestrator.reports.links import ALL_ARMS, is_local, local_link, runs_page, with_view
+from orchestrator.reports.links import (
+    ALL_ARMS,
+    PORT_FILE,
+    is_local,
+    local_link,
+    runs_page,
+    with_view,
+)
 from orchestrator.tracking.experiment import find_experiment
 from orchestrator.tracking.front_page import VIEW_TAG
 from orchestrator.tracking.mirror import Tracker
@@ -42,7 +49,7 @@ setInterval(() => {
 
 
 def sweep_folders(out: Path) -> list[Path]:
-    """The most recently written comes last."""
+    """Return the sweeps in `out`, the most recently written last."""
     ledgers = sorted(out.glob(f"*/{database.FILE}"), key=lambda file: file.stat().st_mtime)
     return [file.parent for file in ledgers]
 
@@ -64,7 +71,9 @@ def serve(out: Path, sweep: Path | None, port: int) -> None:
         uri = local_database(out)
     except MlflowException as error:
         raise InputError(f"{describe(error, None).cause}.") from None
-    origin = f"http://{HOST}:{listener.getsockname()[1]}"
+    port = listener.getsockname()[1]
+    origin = f"http://{HOST}:{port}"
+    replace_file(out / PORT_FILE, str(port))  # for the reports of sweeps that are running
     for folder in folders:
         _relink(folder, origin)
     for folder in stale:
@@ -101,7 +110,7 @@ def _relink(folder: Path, origin: str) -> None:
 
 
 def _folder_of(out: Path, sweep_id: str) -> Path | None:
-    """By id, since another sweep may since have taken the name. Earlier releases gave the name."""
+    """Find a sweep by its id or, as some stored links give it, by its name."""
     for folder in sweep_folders(out):
         with contextlib.suppress(InputError), database.Ledger(folder) as ledger:
             if sweep_id in (ledger.fact("id"), folder.name):
@@ -110,7 +119,7 @@ def _folder_of(out: Path, sweep_id: str) -> Path | None:
 
 
 def _scored_experiments(uri: str) -> dict[str, str]:
-    """The ids of those that have our views, by sweep."""
+    """Map each sweep's id to its experiment's, if that has our saved views."""
     found = MlflowClient(uri).search_experiments()
     return {e.tags["beaker.sweep"]: e.experiment_id for e in found if VIEW_TAG + ALL_ARMS in e.tags}
 

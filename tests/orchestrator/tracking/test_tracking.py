@@ -1,10 +1,14 @@
 """MLflow tells the same story as the report."""
 
 import contextlib
+import http.client
 import http.server
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -166,3 +170,54 @@ def test_the_mirror_pauses_when_its_time_is_used_and_catches_up_at_the_end(proje
     tracker.close()
     assert shown.count(False) < 3
     assert [run.info.status for run in project.mlflow_runs()[1]] == ["FINISHED"] * 6
+
+
+@contextlib.contextmanager
+def troubled_proxy(port, troubles):
+    """Passes requests on to a real server. Uploads of weights first meet each of the troubles."""
+
+    class Pass(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            trouble = troubles.pop(0) if troubles and self.path.endswith("weights") else None
+            if trouble == "busy":
+                return self.send_error(503)
+            time.sleep(6 if trouble == "slow" else 0)
+            server = http.client.HTTPConnection("127.0.0.1", port)
+            server.request(self.command, self.path, body, dict(self.headers))
+            answer = server.getresponse()
+            self.send_response(answer.status)
+            self.end_headers()
+            return self.wfile.write(answer.read())
+
+        do_POST = do_PUT = do_PATCH = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Pass) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{proxy.server_port}"
+        proxy.shutdown()
+
+
+@pytest.mark.full
+def test_an_upload_of_weights_outlasts_a_busy_and_a_slow_server(project, mlflow_server):
+    script = """
+import pathlib, sys
+from orchestrator import environment
+environment.DEFAULTS["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "5"
+environment.set_defaults()
+from orchestrator.ledger.database import Ledger
+from orchestrator.tracking.logged_model import log_model
+with Ledger(folder := pathlib.Path("runs/toy")) as ledger:
+    trial = ledger.trial(1)
+log_model(folder, pathlib.Path("model"), trial, sys.argv[1])
+"""
+    project.write(seeds=1)
+    project.drive()
+    Path("model").mkdir()
+    Path("model/weights").write_bytes(weights := bytes(range(256)) * 1000)
+    env = {k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_HTTP_")}
+    troubles = ["busy", "slow", "not met"]
+    with troubled_proxy(mlflow_server.start().wait().port, troubles) as uri:
+        subprocess.run([sys.executable, "-c", script, uri], check=True, env=env)
+    [stored] = mlflow_server.folder.glob("mlartifacts/**/weights")
+    assert (stored.read_bytes(), troubles) == (weights, ["not met"])

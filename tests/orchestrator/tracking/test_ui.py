@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import orchestrator
+from orchestrator.ledger.folder import claim
 from orchestrator.reports.plots.replicates import curves_of
 from orchestrator.reports.stored import read_results
 
@@ -37,6 +38,15 @@ def test_the_ui_listens_on_loopback_and_the_reports_links_follow_its_port(projec
         assert page.url.startswith(f"{origin}/#/experiments/1/runs?")
     connections = psutil.Process(process.pid).net_connections("inet")
     assert {c.laddr.ip for c in connections if c.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_a_sweep_that_is_running_takes_the_uis_port_too(project, serial):
+    project.write(seeds=1)
+    project.drive()
+    with claim(project.sweep_folder):
+        _, origin = start_ui(project)
+    orchestrator.run_sweep(project.spec_file)
+    assert f"({origin}/sweeps/" in (project.sweep_folder / "report.md").read_text()
 
 
 @contextlib.contextmanager
