@@ -30,15 +30,18 @@ def run_sweep(
     retry_failed: bool = False,
     accept_changes: bool = False,
     settle: float | None = None,
+    budget: str | float | None = None,
 ) -> "Tables":
     """Do what `orchestrate sweep` does, and return the tables as data frames.
 
     `overrides` are as for `--set`, and `time_limit` is in seconds. `settle` is the margin.
+    `budget` is in seconds, or as in the spec.
     Raises InputError for a bad spec or bad data, and SweepError if the sweep stops early.
     """
     from orchestrator.environment import set_defaults
 
     set_defaults()
+    from orchestrator.cli.progress import TerminalDisplay
     from orchestrator.cluster.launch import RayBackend
     from orchestrator.execution.stopping import StopSignal
     from orchestrator.planning.resolution import Request, resolve
@@ -48,10 +51,11 @@ def run_sweep(
     source = spec if isinstance(spec, Mapping) else Path(spec)
     data_dir = data_dir or environ.get("ORCHESTRATE_DATA_DIR")
     folder = Path(data_dir) if data_dir else None
-    sweep = resolve(Request(source, Path(out), name, folder, sample, quick, overrides, settle))
+    request = Request(source, Path(out), name, folder, sample, quick, overrides, settle, budget)
+    sweep = resolve(request)
     address = address or environ.get("RAY_ADDRESS")
     tracking_uri = tracking_uri or environ.get("MLFLOW_TRACKING_URI")
-    options = RunOptions(tracking_uri, retry_failed, accept_changes, stop)
+    options = RunOptions(tracking_uri, retry_failed, accept_changes, stop, TerminalDisplay)
     return run(sweep, options, RayBackend(address, storage))[1]
 
 

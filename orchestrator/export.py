@@ -44,7 +44,7 @@ def export_sweep(
         layout, accepted = ledger.layout(), ledger.fact("accepted_changes", [])
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())
-    notices = layout.notices + [UNFINISHED] * bool(done < planned or layout.open_arms())
+    notices = layout.notices + [UNFINISHED] * bool(done < planned or not layout.is_concluded)
     studies = next(each.studies for each in layout.arms if each.label == arm)
     exported = _best_of_folds([by_id[study.id] for study in studies], layout.objective.mode)
     trials, models = [trial for _, trial in exported.values()], {}

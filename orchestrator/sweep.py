@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import sqlite3
 import time
@@ -9,11 +10,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.cli.progress import Display
 from orchestrator.cluster.launch import RayBackend
 from orchestrator.environment import set_defaults
 from orchestrator.errors import StorageError, SweepError, disk_full, disk_trouble, is_disk_full
-from orchestrator.execution.backend import Backend
+from orchestrator.execution.backend import Backend, Workers
+from orchestrator.execution.display import Display
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.stopping import StopSignal
 from orchestrator.ledger.database import Ledger
@@ -27,13 +28,16 @@ from orchestrator.reports.stored import read_results
 from orchestrator.reports.tables import Tables
 from orchestrator.reports.write import write_reports
 from orchestrator.search.study_state import study_states, trials_done
+from orchestrator.search.time_budget import TimeLeft
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.verdicts.results import Results
+from orchestrator.wording import counted
 from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 CLOCK_SECONDS = 30.0  # how often the time spent is stored, and so how much a kill can lose
+OVERRUN = 1.07  # at this multiple of the budget, trials that are still running are stopped
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,19 @@ class RunOptions:
     retry_failed: bool = False
     accept_changes: bool = False
     stop: StopSignal = field(default_factory=StopSignal)
+    display: type[Display] = Display
 
 
 def run(
     sweep: Sweep, options: RunOptions | None = None, backend: Backend | None = None
 ) -> tuple[Results, Tables]:
-    """Raises SweepError if it stops early, once it has reported what there is."""
+    """Run a sweep and write its reports. If it stops early, report, and raise SweepError."""
     options = options or RunOptions()
     with open_sweep(sweep, options) as (sweep, ledger):
         try:
             with contextlib.closing(Tracker(sweep.folder, options.tracking_uri)) as tracker:
-                run_missing(sweep, ledger, backend or RayBackend(), options.stop, tracker.changed)
+                backend = backend or RayBackend()
+                run_missing(sweep, ledger, backend, options.stop, tracker.changed, options.display)
         except SweepError:
             _report(sweep, ledger, tracker)
             raise
@@ -99,6 +105,7 @@ def _reopen_failed(ledger: Ledger) -> None:
         for trial in (trial for trial in study.finished() if trial.state == "failed"):
             trial.rejected = trial.rejected if trial.params else []  # it never found a valid point
             ledger.save(replace(trial, state="running", error="", ended=None, steps=0, rungs={}))
+            ledger.set_facts(layout=ledger.fact("layout") | {"is_concluded": False})
 
 
 def run_missing(
@@ -107,47 +114,62 @@ def run_missing(
     backend: Backend,
     stop: StopSignal,
     changed: Callable[[TrialRecord], None] = lambda trial: None,
+    display: type[Display] = Display,
 ) -> None:
     layout = ledger.layout()
     done, planned = trials_done(study_states(layout, ledger.trials()).values())
     for notice in layout.notices:
         logger.warning(notice)
-    arms = f"{len(layout.arms)} arm{'s' * (len(layout.arms) > 1)}"
     resumed = f", of which {done} are done" if done else ""
-    logger.info("%s: %s, %d trials%s.", sweep.folder, arms, planned, resumed)
-    if layout.settle:
-        logger.info(
-            "Settling within ±%g, in up to %d rounds, without pruning. Each look may add trials.",
-            *(layout.settle.margin, layout.settle.looks[-1]),
-        )
+    may_grow = layout.most_seeds > layout.seeds or any(
+        study.appeal > study.budget for _, study in layout.studies().values()
+    )
+    more = " The results may call for more." if may_grow and not layout.is_concluded else ""
+    arms = counted(len({arm.name for arm in layout.arms}), "arm")
+    arms += f" in {counted(len(layout.across), 'group')}" if layout.across else ""
+    logger.info("%s: %s, %d trials%s.%s", sweep.folder, arms, planned, resumed, more)
     if done < planned:
-        used_since, clock = time.time(), _Clock(ledger)
-        write_manifest(sweep)
-        with (
-            stop.listening(),
-            backend.start(sweep, ledger.fact("id"), planned - done, stop) as workers,
-            stop.listening(),  # again, since Ray sets a handler of its own as it starts
-        ):
-            driver = Driver(sweep, ledger, workers.storage, changed, workers.has_gpus)
-            with Display(driver.studies.values(), layout.objective.metric) as display:
-
-                def tick() -> None:
-                    stop.check()
-                    display.announce(driver.notes)
-                    display.update(driver.jobs, workers.slots())
-                    clock.store(driver.jobs.seconds, after=CLOCK_SECONDS)
-
-                try:
-                    tick()
-                    workers.run(driver, tick)
-                    driver.inputs.check(now=True)
-                finally:
-                    clock.store(driver.jobs.seconds)
-        cache_size.trim(spare_since=used_since)
+        used_since, clock = time.time(), _Clock(ledger, layout.time_budget or math.inf)
+        try:
+            clock.check()
+            write_manifest(sweep)
+            with (
+                stop.listening(),
+                backend.start(sweep, ledger.fact("id"), planned - done, stop) as workers,
+                stop.listening(),  # again, since Ray sets a handler of its own as it starts
+            ):
+                driver = Driver(sweep, ledger, workers.storage, changed, workers.has_gpus)
+                shown = display(driver.studies.values(), layout.objective.metric)
+                with contextlib.closing(shown):
+                    _drive(driver, workers, stop, clock, shown)
+        except _OutOfTime:
+            logger.warning("The budget ran out before the last trials ended. A larger one goes on.")
+            return
+        finally:
+            cache_size.trim(spare_since=used_since)
     # Going back to a budget that the sweep has had before adds nothing.
     for name, budget in layout.budgets().items():
         if budget > max(earlier := ledger.fact(f"finished_{name}", []), default=0):
             ledger.set_facts(**{f"finished_{name}": [*earlier, budget]})
+
+
+def _drive(
+    driver: Driver, workers: Workers, stop: StopSignal, clock: "_Clock", display: Display
+) -> None:
+    def tick() -> None:
+        stop.check()
+        clock.check()
+        display.update(driver.jobs, workers.slots(), driver.notes)
+        clock.store(driver.jobs.seconds, after=CLOCK_SECONDS)
+
+    driver.time_left = lambda: TimeLeft(clock.budget - clock.spent, workers.slots())
+    driver.ledger.set_facts(slots=workers.slots())
+    try:
+        tick()
+        workers.run(driver, tick)
+        driver.inputs.check(now=True)
+    finally:
+        clock.store(driver.jobs.seconds)
 
 
 def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Tables]:
@@ -158,18 +180,27 @@ def _report(sweep: Sweep, ledger: Ledger, tracker: Tracker) -> tuple[Results, Ta
     return results, tables
 
 
+class _OutOfTime(Exception):
+    """Trials took much longer than those before them, and have used up the spec's budget."""
+
+
 class _Clock:
     """Adds this run's time to that of the runs before it."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.started = ledger, time.monotonic()
-        self.stored = self.started
+    def __init__(self, ledger: Ledger, budget: float) -> None:
+        self.ledger, self.budget = ledger, budget
+        self.started = self.stored = time.monotonic()
         self.wall, self.shared = ledger.fact("wall_seconds", 0), ledger.fact("shared_seconds", 0)
+
+    @property
+    def spent(self) -> float:
+        return self.wall + time.monotonic() - self.started
+
+    def check(self) -> None:
+        if self.spent > OVERRUN * self.budget:
+            raise _OutOfTime
 
     def store(self, shared_seconds: float, after: float = 0.0) -> None:
         if (now := time.monotonic()) >= self.stored + after:
-            self.stored = now
-            self.ledger.set_facts(
-                wall_seconds=self.wall + now - self.started,
-                shared_seconds=self.shared + shared_seconds,
-            )
+            self.stored, shared = now, self.shared + shared_seconds
+            self.ledger.set_facts(wall_seconds=self.spent, shared_seconds=shared)

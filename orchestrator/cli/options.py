@@ -25,9 +25,13 @@ Settle = Annotated[
     float | None,
     Option(
         metavar="MARGIN",
-        help="Run rounds until each arm is better, worse, or equivalent within this margin",
+        help="Go on until each arm is better, worse, or equivalent within this margin",
     ),
 ]
+Budget = Annotated[
+    str | None, Option(help="End with an answer in this time, over all runs: 45m, 2h")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, for programs")]
 AcceptChanges = Annotated[
     bool, Option("--accept-changes", help="Go on although code or data have changed")
 ]

@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.execution.display import Display
 from orchestrator.execution.shared_jobs import SharedJobs
 from orchestrator.search.study_state import StudyState, trials_done
 from orchestrator.spec.durations import format_duration
@@ -25,7 +26,7 @@ console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_
 
 
 def seconds_left(studies: Collection[StudyState], slots: int) -> float | None:
-    """Each missing trial is taken to cost the mean of its kind: search trials are often pruned."""
+    """Estimate the time that is left. A missing trial is taken to cost the mean of its kind."""
     trials = [trial for study in studies for trial in study.finished()]
     if not trials:
         return None
@@ -46,11 +47,12 @@ def best_so_far(study: StudyState) -> str:
 
 
 def log_line(label: str, remaining: str, studies: Collection[StudyState]) -> str:
-    """With the best val scores of as many arms as fit."""
+    """Return a line for a log, with the best val scores of as many arms as fit."""
     start, line = ", ".join(filter(None, [label, remaining])), ""
     scores = [f"{s.name} {best_so_far(s)}" for s in studies if best_so_far(s) != "-"]
     for count in range(1, min(len(scores), LINE_LENGTH) + 1):
-        longer = f"{start}, best: {'; '.join(scores[:count])}" + "; ..." * (count < len(scores))
+        shown = scores[:count] + (["..."] if count < len(scores) else [])
+        longer = f"{start}, best: {'; '.join(shown)}"
         line = longer if cell_len(longer) <= LINE_LENGTH else line
     return line or start
 
@@ -67,36 +69,30 @@ def states_table(studies: Collection[StudyState], metric: str) -> Table:
         table.add_row(
             Text(study.name),
             f"{phases['search']}/{phases['search'] + study.missing_search_trials()}",
-            f"{phases['replicate']}/{study.seeds}",
+            f"{phases['replicate']}/{study.effort.seeds}",
             best_so_far(study),
             ", ".join(f"{count} {state}" for state, count in states.items() if state != "complete"),
         )
     return table
 
 
-class Display:
+class TerminalDisplay(Display):
     def __init__(self, studies: Collection[StudyState], metric: str) -> None:
-        self.studies, self.metric = studies, metric
+        super().__init__(studies, metric)
         self.live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
         self.started = time.monotonic()
         self.due, self.last_line = 0.0, ""
         self.announced: set[str] = set()
-
-    def __enter__(self) -> "Display":
         if console.is_terminal:
             self.live.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.live.stop()
 
-    def announce(self, notes: dict[str, str]) -> None:
-        """Say once what the trials run on."""
+    def update(self, jobs: SharedJobs, slots: int, notes: dict[str, str]) -> None:
         if new := [key for key in ("device", "precision") if key in notes.keys() - self.announced]:
             self.announced.update(new)
             console.print(", ".join(f"{key}: {notes[key]}" for key in new))
-
-    def update(self, jobs: SharedJobs, slots: int) -> None:
         if time.monotonic() < self.due:
             return
         self.due = time.monotonic() + (REFRESH_SECONDS if console.is_terminal else LOG_SECONDS)

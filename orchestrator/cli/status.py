@@ -1,16 +1,20 @@
+import dataclasses
+import json
+import re
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli import options
 
 if TYPE_CHECKING:
     from orchestrator.ledger.records import Look
+    from orchestrator.search.study_state import StudyState
 
 MOST_BROKEN_TRIALS = 10
 SILENT_SECONDS = 30.0  # or twice the time that finished trials took for an update
 
 
-def status(sweep_dir: options.SweepDir) -> None:
+def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     """Show a sweep's progress, also while it runs."""
     from rich.console import Console
 
@@ -27,11 +31,8 @@ def status(sweep_dir: options.SweepDir) -> None:
     trials = [trial for study in studies for trial in [*study.search, *study.replicates]]
     unfinished = [trial.id for trial in trials if not trial.finished]
     done, planned = trials_done(studies)
-    state = (
-        "finished"
-        if done == planned and not layout.open_arms()
-        else "stopped; the same command resumes it"
-    )
+    is_finished, left = done == planned and layout.is_concluded, None
+    state = "finished" if is_finished else "stopped; the same command resumes it"
     silences: dict[int, float] = {}
     if is_running(sweep_dir):
         pace = max((t.seconds / t.steps for t in trials if t.finished and t.steps), default=0.0)
@@ -41,12 +42,25 @@ def status(sweep_dir: options.SweepDir) -> None:
             silences |= {id_: silence} if silence > max(SILENT_SECONDS, 2 * pace) else {}
         left = None if silences else seconds_left(studies, len(unfinished))
         state = "running" + (f", about {format_duration(left)} left" if left else "")
-        state += " until the next look" * bool(left and layout.settle)
+    if as_json:
+        found = {
+            "format": 1,
+            "name": layout.name,
+            "state": re.split("[,;]", state)[0],
+            "trials": {"done": done, "planned": planned, "unfinished": unfinished},
+            "seconds_left": left,
+            "studies": [_study_json(study) for study in studies],
+            "looks": {arm: dataclasses.asdict(look) for arm, look in layout.looks.items()},
+            "errors": {trial.id: trial.error for trial in trials if trial.error},
+            "notices": layout.notices,
+        }
+        print(json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2))
+        return
     console = Console(highlight=False, markup=False, emoji=False)
     console.print(f"{layout.name}: {done}/{planned} trials, {state}", *layout.notices, sep="\n")
     console.print(states_table(studies, layout.objective.metric))
-    for arm, looks in layout.looks.items():
-        console.print(f"{arm}: {_last_look(looks)}", soft_wrap=True)
+    for arm, look in layout.looks.items():
+        console.print(f"{arm}: {_standing(look)}", soft_wrap=True)
     if unfinished:
         console.print(f"Unfinished trials: {', '.join(map(str, unfinished))}")
     for id_, silence in silences.items():
@@ -58,11 +72,20 @@ def status(sweep_dir: options.SweepDir) -> None:
         console.print(f"For a trial's output and traceback: orchestrate log {sweep_dir} TRIAL")
 
 
-def _last_look(looks: "list[Look]") -> str:
-    if not looks:
-        return "open, before its first look"
-    last = looks[-1]
-    state = {"": "open", "settled": last.verdict}.get(last.stopped, f"stopped by {last.stopped}")
+def _study_json(study: "StudyState") -> dict[str, Any]:
+    best = study.leader or study.best_replicate
+    return {
+        "arm": study.arm.name,
+        "group": study.arm.group,
+        "part": study.study.part,
+        "done": len(study.finished()),
+        "planned": study.planned(),
+        "best_val": best.objective if best else None,
+    }
+
+
+def _standing(look: "Look") -> str:
+    state = {"": "open", "settled": look.verdict}.get(look.stopped, f"stopped by {look.stopped}")
     return (
-        f"{state} after {last.rounds} rounds, {last.delta:+.3g} [{last.low:+.3g}, {last.high:+.3g}]"
+        f"{state} after {look.seeds} seeds, {look.delta:+.3g} [{look.low:+.3g}, {look.high:+.3g}]"
     )

@@ -21,6 +21,7 @@ def sweep(
     quick: options.Quick = False,
     overrides: options.Overrides = None,
     settle: options.Settle = None,
+    budget: options.Budget = None,
     address: Annotated[
         str | None, Option(envvar="RAY_ADDRESS", help="An existing Ray cluster: host:port or auto")
     ] = None,
@@ -38,12 +39,14 @@ def sweep(
     from orchestrator.planning.resolution import Request, resolve
 
     stop = StopSignal(None if time_limit is None else parse_duration(time_limit))
-    resolved = resolve(Request(spec, out, name, data_dir, sample, quick, overrides or (), settle))
+    request = Request(spec, out, name, data_dir, sample, quick, overrides or (), settle, budget)
+    resolved = resolve(request)
 
+    from orchestrator.cli.progress import TerminalDisplay
     from orchestrator.cluster.launch import RayBackend
     from orchestrator.sweep import RunOptions, run
 
-    how = RunOptions(tracking_uri, retry_failed, accept_changes, stop)
+    how = RunOptions(tracking_uri, retry_failed, accept_changes, stop, TerminalDisplay)
     results, tables = run(resolved, how, RayBackend(address, storage))
     print_table(results, tables)
     logger.info("Report: %s", resolved.folder / "report.md")
@@ -51,7 +54,10 @@ def sweep(
     for arm in results.arms:
         for study in arm.studies:
             if not any(trial.state == "complete" for trial in study.replicates):
-                lacking, last = True, [*study.search, *study.replicates][-1]
+                lacking, last = True, next(reversed(study.trials), None)
+                if last is None or last.state in ("complete", "pruned"):  # the budget ran out
+                    logger.error('The arm "%s" has no result yet.', arm.label)
+                    continue
                 logger.error(
                     'The arm "%s" has no result. Trial %s %s: %s\nSee: orchestrate log %s %s',
                     *(arm.label, last.id, last.state, last.error, resolved.folder, last.id),

@@ -1,7 +1,9 @@
-"""Decides what runs next, and writes what comes back to the ledger. Nothing here knows of Ray."""
+"""The driver asks what is wanted, hands it to the workers, and stores what comes back.
+
+Nothing here knows of Ray.
+"""
 
 import functools
-import random
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -16,17 +18,16 @@ from orchestrator.execution.storage import Storage
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import append_log
 from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.progress import advance
 from orchestrator.planning.provenance import git_commit
 from orchestrator.planning.resolution import Sweep
 from orchestrator.planning.used_files import UsedFiles
 from orchestrator.search import invalid_points, pruning
-from orchestrator.search.looks import with_looks
 from orchestrator.search.sampler import Sampler
-from orchestrator.search.search_state import SearchState, Slot
-from orchestrator.search.seeds import derive_seed, round_root, training_seed
-from orchestrator.search.study_state import study_states
+from orchestrator.search.seeds import training_seed
+from orchestrator.search.study_state import Slot, StudyState, study_states, trials_done
+from orchestrator.search.time_budget import TimeLeft, cut_searches
 from orchestrator.search.trial_result import chosen_metrics, no_objective
-from orchestrator.search.widening import value_at
 from trainables.contract import State
 from trainables.digests import digest
 from trainables.keys import Config
@@ -56,10 +57,12 @@ class Driver:
     ) -> None:
         self.sweep, self.ledger, self.changed = sweep, ledger, changed
         self.spec = sweep.loaded.spec
-        self.studies = study_states(ledger.layout(), ledger.trials())
+        self.layout = ledger.layout()
+        self.studies = study_states(self.layout, ledger.trials())
+        self.time_left: Callable[[], TimeLeft] = TimeLeft  # of the spec's budget
         self.retention = Retention(sweep.folder, storage)
         self.retention.tidy(self.studies.values())
-        self.samplers: dict[tuple[str, int], Sampler] = {}  # by study and round
+        self.samplers: dict[str, Sampler] = {}  # by study, while it searches
         self.active: dict[int, _Attempt] = {}
         self.faults: Counter[int] = Counter()
         self.failures: list[TrialRecord] = []
@@ -68,15 +71,17 @@ class Driver:
         self.code = {"code": digest(code)[:12]} if code else {}
         if commit := git_commit(sweep.loaded.folder):
             self.code["git commit"] = commit
-        unfinished = [
-            id_ for id_, each in self.studies.items() if not each.is_done() or each.settling
-        ]
-        configs = [probe for id_ in unfinished for probe in sweep.probes[id_]]
+        may_run = (
+            id_
+            for id_, each in self.studies.items()
+            if not each.is_done() or each.study.appeal or each.effort.seeds < self.layout.most_seeds
+        )
+        configs = [probe for id_ in may_run for probe in sweep.probes[id_]]
         self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs, has_gpus))
         self.stages = SharedStages(sweep)
 
     def next_work(self) -> Work | None:
-        """None if nothing can start before something that is running has finished."""
+        """Return None if nothing can start before something that is running has finished."""
         self.inputs.check()
         if not self.jobs.is_done:
             index = self.jobs.take()
@@ -98,8 +103,15 @@ class Driver:
             return Work(trial.id, trial.phase, config, trial.seed, self.jobs.notes)
         return None
 
+    def outlook(self) -> tuple[int, int]:
+        """Return how much work is running or could start now, and how much is known to be left."""
+        jobs = len(self.jobs.all) - len(self.jobs.finished)
+        ready = sum(len(study.missing()) for study in self.studies.values())
+        done, planned = trials_done(self.studies.values())
+        return max(jobs, ready), jobs + planned - done
+
     def on_reply(self, work: Work, reply: Reply) -> bool:
-        """Whether the work should go on."""
+        """Return whether the work should go on."""
         invalid = reply.notes.pop(invalid_points.NOTE, None)
         self.notes |= reply.notes
         if reply.disk_full:
@@ -136,39 +148,50 @@ class Driver:
             self.on_lost(work, reply.lost)
         return not reply.lost
 
-    def on_lost(self, work: Work, reason: str) -> None:
-        """Its process, worker or node died."""
+    def on_lost(self, work: Work, reason: str, *, blameless: bool = False) -> None:
+        """Put work whose process, worker or node died back in line, or fail it after a few tries.
+        A blameless loss, as when a node is taken back, is not counted."""
         if work.phase == "prepare":
-            self.jobs.lose(work.id, reason)
+            self.jobs.lose(work.id, reason, blameless=blameless)
             return
         append_log(self.sweep.folder, work.id, f"{reason}\n".encode())
-        self.faults[work.id] += 1
+        self.faults[work.id] += 0 if blameless else 1
         if self.faults[work.id] >= MAX_ATTEMPTS:
             self._finish(self.active[work.id], "failed", f"lost {MAX_ATTEMPTS} times: {reason}")
         else:
             del self.active[work.id]
             self.stages.end(work.id)
 
+    def _ask(self) -> None:
+        """Bring the studies' efforts up to date with their results and the time that is left."""
+        studies = self.studies.values()
+        while not self.layout.is_concluded or not all(study.is_done() for study in studies):
+            is_cut = self.layout.time_budget and cut_searches(studies, self.time_left())
+            if not is_cut and (self.active or not all(study.is_done() for study in studies)):
+                return
+            self.layout = advance(self.layout, self.studies, self.ledger, self.time_left())
+            # The stored layout may have gained notices since it was read.
+            now = self.layout.model_dump(include={"efforts", "looks", "is_concluded"})
+            self.ledger.set_facts(layout=self.ledger.fact("layout") | now)
+
     def _next_trial(self) -> TrialRecord | None:
         """Interrupted trials go first. Otherwise searches advance evenly, so that a sweep that is
         stopped early has equal budgets, and as far as possible with one trial each at a time, so
         that a proposal knows all earlier results."""
+        self._ask()
         turns = []
         for study in self.studies.values():
-            for search in study.searches():
-                if missing := search.missing(self.active):
-                    started = [slot.trial for slot in search.slots if slot.trial]
-                    busy = sum(trial.id in self.active for trial in started)
-                    slot = next((slot for slot in missing if slot.trial), missing[0])
-                    turns.append(
-                        ((not slot.trial, busy, len(started), search.round), study, search, slot)
-                    )
-        for _, study, search, slot in sorted(turns, key=lambda turn: turn[0]):
+            if missing := study.missing(self.active):
+                started = [slot.trial for slot in study.schedule.slots if slot.trial]
+                busy = sum(trial.id in self.active for trial in started)
+                slot = next((slot for slot in missing if slot.trial), missing[0])
+                turns.append(((not slot.trial, busy, len(started)), study, slot))
+        for _, study, slot in sorted(turns, key=lambda turn: turn[0]):
             if study.study.id in self.stages.held:
                 continue
-            trial = slot.trial or self._new_trial(study.study.id, search, slot)
+            trial = slot.trial or self._new_trial(study.study.id, slot)
             if trial.phase == "search" and not trial.params:
-                propose = functools.partial(self._propose, trial, search, slot)
+                propose = functools.partial(self._propose, trial, study, slot)
                 invalid_points.draw_valid(trial, propose, self.sweep.spaces[trial.study].config)
             if self.stages.must_wait(trial):  # for a stage that another is training
                 continue
@@ -180,33 +203,31 @@ class Driver:
             return trial
         return None
 
-    def _new_trial(self, study_id: str, search: SearchState, slot: Slot) -> TrialRecord:
-        root = round_root(self.spec.seed, search.round if slot.phase == "search" else 0)
+    def _new_trial(self, study_id: str, slot: Slot) -> TrialRecord:
         if slot.phase == "replicate":
-            self.samplers.pop((study_id, search.round), None)
+            self.samplers.pop(study_id, None)
         return TrialRecord(
             study_id,
             slot.phase,
             slot.number,
-            training_seed(root, slot.phase, slot.number),
+            training_seed(self.spec.seed, slot.phase, slot.number),
             slot.winner.params if slot.winner and slot.phase == "replicate" else {},
             winner=slot.winner.id if slot.winner else 0,
             started=time.time(),
-            round=search.round,
         )
 
-    def _propose(self, trial: TrialRecord, search: SearchState, slot: Slot) -> Config | None:
-        """A search trial's next point, if one is left."""
-        root, rejections = round_root(self.spec.seed, search.round), len(trial.rejected)
-        if slot.winner and slot.part:
-            place = random.Random(derive_seed(root, "widen", slot.number) + rejections).random()
-            params = slot.winner.params | {slot.part.key: value_at(slot.part.stretch, place)}
-            return params if rejections < invalid_points.MAX_IN_A_STRETCH else None
-        if (key := (trial.study, search.round)) not in self.samplers:
-            spec = self.spec.model_copy(update={"seed": root})
-            self.samplers[key] = Sampler(spec, self.sweep.spaces[trial.study].ranges)
-        peers = search.trials("search") + [trial] * (not slot.trial)
-        return self.samplers[key].propose(slot.number, peers, rejections)
+    def _propose(self, trial: TrialRecord, study: StudyState, slot: Slot) -> Config | None:
+        """Return a search trial's next point, if one is left."""
+        ranges, rejections = study.schedule.ranges, len(trial.rejected)
+        if trial.study not in self.samplers or self.samplers[trial.study].ranges != ranges:
+            self.samplers[trial.study] = Sampler(self.spec, ranges)
+        sampler = self.samplers[trial.study]
+        if not (slot.winner and slot.stretch):
+            peers = study.search if slot.trial else [*study.search, trial]
+            return sampler.propose(slot.number, peers, rejections)
+        if rejections >= invalid_points.MAX_IN_A_STRETCH:
+            return None
+        return sampler.propose_in(slot.stretch, slot.winner.params, slot.number, rejections)
 
     def _end_without_point(self, trial: TrialRecord) -> None:
         self._finish(self.active[trial.id], *invalid_points.ending(trial))
@@ -227,20 +248,16 @@ class Driver:
         self.stages.end(trial.id)
 
     def _outcome(self, attempt: _Attempt, update: Update) -> tuple[State, str] | None:
-        """The state and the reason with which this update ends the trial, if it does."""
+        """Return the state and the reason with which this update ends the trial, if it does."""
         trial, objective = attempt.trial, self.spec.objective
         attempt.updates.append(update)
         trial.steps = len(attempt.updates)
         rung = attempt.rungs.add(update)
         if reason := pruning.divergence(update, objective.metric):
             return "diverged", reason
-        # Pruning favours settings that start fast, a bias that no number of rounds would remove.
-        if (
-            trial.phase != "search"
-            or trial.winner
-            or self.spec.settle
-            or self.spec.pruner == "none"
-        ):
+        # Pruning favours settings that start fast, so the trials of an appeal run to their end.
+        is_first_search = trial.number < self.studies[trial.study].study.budget and not trial.winner
+        if trial.phase != "search" or not is_first_search or self.spec.pruner == "none":
             return None
         if rung is None or rung in trial.rungs:  # passed already, before an interruption
             return None
@@ -268,17 +285,9 @@ class Driver:
         self.stages.end(trial.id)
         self.retention.release(trial, study)
         self.changed(trial)
-        if study.settling and study.is_done():
-            self._look()
         if state == "failed":
             self.failures.append(trial)
             self._stop_if_hopeless()
-
-    def _look(self) -> None:
-        layout = with_looks(self.ledger.layout(), self.ledger)
-        self.ledger.set_facts(layout=layout.model_dump())
-        for id_, study in self.studies.items():
-            study.seeds = layout.seeds_of(id_)
 
     def _stop_if_hopeless(self) -> None:
         first, studies = self.failures[0], self.studies.values()

@@ -35,7 +35,7 @@ class SharedJobs:
         return self.waiting.popleft() if self.waiting else None
 
     def on_reply(self, index: int, reply: "Reply") -> bool:
-        """Whether the job goes on."""
+        """Return whether the job goes on."""
         self.seconds += reply.seconds
         self.notes |= reply.notes
         if reply.crowded:
@@ -49,8 +49,8 @@ class SharedJobs:
             self.finished.add(index)
         return not reply.ended
 
-    def lose(self, index: int, reason: str) -> None:
-        self.faults[index] += 1
+    def lose(self, index: int, reason: str, *, blameless: bool = False) -> None:
+        self.faults[index] += 0 if blameless else 1
         if self.faults[index] >= MAX_ATTEMPTS:
             raise SweepError(f"the work that trials share was lost {MAX_ATTEMPTS} times: {reason}")
         self.waiting.appendleft(index)

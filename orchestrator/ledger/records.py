@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.ledger.rounds import RoundPlan
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.model import Objective
 from orchestrator.spec.table_style import TableStyle
@@ -19,10 +18,13 @@ class Study(BaseModel):
     id: str
     part: str
     space: dict[str, dict[str, Any]]
-    budget: int
+    budget: int  # the trials of its first search
     settings: Config  # the fixed ones, with defaults, by dotted key
     written: Config  # the fixed ones, nested, as the spec gave them
     limits: dict[str, list[int | float]] = {}  # how far each key with `widen` may go
+    appeal: int = 0  # the length of its search after a whole appeal; 0 if it cannot appeal
+    narrower: list[dict[str, dict[str, Any]]] = []  # its spaces before the user made them wider
+    void: int = 0  # trials of appeals in those spaces, which do not count towards a new one
 
 
 class ArmLayout(BaseModel):
@@ -37,10 +39,20 @@ class ArmLayout(BaseModel):
         return arm_label(self.group, self.name)
 
 
-class Look(BaseModel):
-    """What one comparison showed after some rounds, and what was decided."""
+@dataclass(frozen=True)
+class Effort:
+    """How much a study has been asked to run so far."""
 
-    rounds: int
+    trials: int  # the length of its search, without the trials in widened ranges
+    seeds: int
+    cut: int | None = None  # the time budget has ended its search after so many trials
+
+
+@dataclass(frozen=True)
+class Look:
+    """What a comparison showed when a sweep that is settling last looked at it."""
+
+    seeds: int
     delta: float
     low: float
     high: float
@@ -55,7 +67,8 @@ class Layout(BaseModel):
     arms: list[ArmLayout]
     baseline: str  # a name that every group has
     objective: Objective
-    seeds: int
+    seeds: int  # that each study begins with
+    most_seeds: int
     design: str
     sampler: str
     pruner: str
@@ -66,22 +79,24 @@ class Layout(BaseModel):
     directions: dict[str, Mode] = {}  # the spec's `metrics`
     table: TableStyle = TableStyle()
     across: dict[str, Config] = {}  # each group's values, by its name
-    settle: RoundPlan | None = None
-    looks: dict[str, list[Look]] = {}  # while settling, by the label of each arm that is compared
-    rounds: dict[str, int] = {}  # that those looks call for, by study
+    data_dir: str | None = None  # as it was given
+    margin: float = 0.0  # 0 unless the sweep is settling
+    time_budget: float | None = None  # in seconds
+    efforts: dict[str, Effort] = {}  # by study, once it has been asked for more than at first
+    is_concluded: bool = False  # no more will be asked of any study
+    looks: dict[str, Look] = {}  # while settling, by the label of each arm that is compared
+    # Format 2 settled a sweep in rounds of repeated searches. Until such a sweep runs more trials,
+    # its table is made of the trials with these ids, and its verdicts are those of `looks`.
+    rounds: list[int] | None = None
 
-    def seeds_of(self, study_id: str) -> int:
-        return self.rounds.get(study_id, self.settle.looks[0]) if self.settle else self.seeds
+    def effort_of(self, study: Study) -> Effort:
+        return self.efforts.get(study.id) or Effort(study.budget, self.seeds)
 
     def budgets(self) -> dict[str, int]:
-        """Those that a user might raise after seeing the table, which the report then discloses."""
+        """Return the limits that a user might raise after seeing the table, which the report then
+        discloses. Settling allows for any number of seeds."""
         budgets = {"trials": max(study.budget for _, study in self.studies().values())}
-        return budgets | (
-            {"rounds": self.settle.looks[-1]} if self.settle else {"seeds": self.seeds}
-        )
-
-    def open_arms(self) -> list[str]:
-        return [arm for arm, looks in self.looks.items() if not (looks and looks[-1].stopped)]
+        return budgets if self.margin else budgets | {"seeds": self.most_seeds}
 
     def studies(self) -> dict[str, tuple[ArmLayout, Study]]:
         """By id. Arms with equal settings share a study, which is listed under the first."""
@@ -111,7 +126,7 @@ class TrialRecord:
     seconds: float = 0.0
     started: float = 0.0
     ended: float | None = None
-    round: int = 0  # from 1 if it ran while settling
+    round: int = 0  # see `Layout.rounds`; a new search uses only the trials of round 0
     environment: dict[str, str] = field(default_factory=dict)  # its code, versions and machine
     rejected: list[Config] = field(default_factory=list)  # the invalid points that it drew first
     rejection: str = ""  # why the last of them was invalid

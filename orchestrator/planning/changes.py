@@ -91,4 +91,5 @@ def _input_changes(old: Identity, new: Identity, sweep: Sweep) -> list[str]:
     changes = [f"{p.name} has changed" for p in paths if f"#{path_digest(p)}" not in old.files]
     if old.revision != new.revision:
         changes.append(f"the trainable went from revision {old.revision} to {new.revision}")
-    return changes or ["the input files have changed"]
+    is_same = old.files == new.files and old.settings == new.settings  # only a range is wider
+    return changes or ([] if is_same else ["the input files have changed"])

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from orchestrator.planning.inputs import map_paths, paths_in
 from orchestrator.spec.config_spaces import ConfigSpace
 from orchestrator.spec.model import Objective
+from orchestrator.spec.ranges import Range
 from trainables.contract import FetchedConfig
 from trainables.digests import digest, path_digest
 from trainables.errors import InputError
@@ -52,15 +53,22 @@ class Identity(BaseModel):
 
     @classmethod
     def read(cls, stored: dict[str, Any], trainable: Trainable) -> "Identity":
-        """Older releases also stored the settings that had their defaults."""
+        """Read a stored identity, without the default settings that older releases kept."""
         return cls.model_validate(stored | {"settings": trainable.identity(stored["settings"])})
 
     def key(self) -> str:
         return digest(self.model_dump())[:12]
 
     def spec_differences(self, new: "Identity") -> Iterator[str]:
-        """Field by field, whatever differs but for the revision and the contents of files."""
-        before, after = self._fields(), new._fields()
+        """Yield each field that differs, but for the revision, the contents of files, and ranges
+        that have only become wider."""
+        wider = {
+            key: searched
+            for key, searched in new.search.items()
+            if key in self.search and Range.read(searched).covers(Range.read(self.search[key]))
+        }
+        before = self.model_copy(update={"search": self.search | wider})._fields()
+        after = new._fields()
         for name in (name for name in before | after if before.get(name) != after.get(name)):
             was, now = (fields.get(name, "at its default") for fields in (before, after))
             yield f"{name.lstrip()} was {was}, and is now {now}"

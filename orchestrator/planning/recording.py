@@ -8,9 +8,9 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.planning import provenance
 from orchestrator.planning.changes import Continuation
 from orchestrator.planning.inputs import paths_in
+from orchestrator.planning.progress import continued
 from orchestrator.planning.resolution import Sweep
 from orchestrator.planning.used_files import UsedFiles
-from orchestrator.search.looks import with_looks
 from trainables.digests import path_digest
 from trainables.folders import replace_file
 
@@ -32,7 +32,7 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
     is_same = ledger.fact("layout", {}).get("name") == sweep.layout.name
     ledger.set_facts(
         id=ledger.fact("id") if is_same else secrets.token_hex(8),
-        layout=with_looks(sweep.layout, ledger).model_dump()
+        layout=continued(sweep.layout, sweep.loaded.spec, ledger).model_dump()
         | {"notices": sweep.layout.notices + notices},
         identities=identities | {id_: new.model_dump() for id_, new in sweep.identities.items()},
         accepted_changes=accepted,

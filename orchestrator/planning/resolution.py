@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.ledger.records import ArmLayout, Layout, Study
-from orchestrator.ledger.rounds import RoundPlan
 from orchestrator.planning.identity import Identity
 from orchestrator.planning.placement import Needs
 from orchestrator.search.widening import legal_limits
@@ -20,9 +19,10 @@ from orchestrator.spec.config_spaces import (
     check_table,
     list_spaces,
     scale_down,
+    seed_range,
 )
+from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.load import LoadedSpec, load_spec
-from orchestrator.spec.model import Spec
 from trainables.contract import FetchedConfig
 from trainables.errors import DataUnavailableError, InputError
 from trainables.keys import Config, flatten
@@ -49,14 +49,16 @@ class Request:
     quick: bool = False
     overrides: Sequence[str] = ()
     settle: float | None = None  # the margin
+    budget: str | float | None = None
 
     def command(self, folder: Path, sample: bool) -> str:
         stored = not isinstance(self.spec, Path)  # a mapping can only be rerun from its copy
         words = ["orchestrate", "sweep", str(folder / "spec.yaml" if stored else self.spec)]
         words += ["--name", self.name] if self.name else []
         words += ["--data-dir", str(self.data_dir)] if self.data_dir and not sample else []
-        words += ["--sample"] * sample + ["--quick"] * self.quick
+        words += [flag for flag, on in (("--sample", sample), ("--quick", self.quick)) if on]
         words += [] if self.settle is None else ["--settle", str(self.settle)]
+        words += [] if self.budget is None else ["--budget", str(self.budget)]
         return shlex.join(words + [word for each in self.overrides for word in ("--set", each)])
 
 
@@ -73,7 +75,7 @@ class Sweep:
     probes: dict[str, list[FetchedConfig]]  # configs that stand for the whole space
 
     def config(self, study_id: str, params: Config) -> FetchedConfig:
-        """What the trainable receives."""
+        """Return the config that the trainable receives."""
         checked = self.spaces[study_id].config(params)
         return self.loaded.trainable.fetch(checked, self.data_dir, self.sample)
 
@@ -81,7 +83,7 @@ class Sweep:
         return [probe for probes in self.probes.values() for probe in probes]
 
     def needs(self, has_gpus: bool) -> Needs:
-        """Those of the most demanding arm, since one shape of worker serves all trials."""
+        """Return the needs of the most demanding arm, since all workers have one shape."""
 
         def most(hook: str, default: float) -> Any:
             ask = self.loaded.trainable.ask
@@ -105,8 +107,9 @@ class Sweep:
 def resolve(request: Request) -> Sweep:
     """Finds every mistake that can be found without training. Starts nothing, and writes nothing
     but downloads."""
-    margin = [] if request.settle is None else [f"settle.margin={request.settle}"]
-    loaded = load_spec(request.spec, [*request.overrides, *margin], request.name)
+    flags = {"settle.margin": request.settle, "budget": request.budget}
+    given = [f"{key}={value}" for key, value in flags.items() if value is not None]
+    loaded = load_spec(request.spec, [*request.overrides, *given], request.name)
     arms = list_arms(loaded.spec, loaded.places)
     baseline = baseline_name(loaded.spec, arms, loaded.places)
     spaces = list_spaces(loaded, arms)
@@ -148,6 +151,7 @@ def _fetch(
     loaded = spaces[0].loaded  # which --quick may have scaled down
     spec, by_id, identities, probes = loaded.spec, {}, {}, {}
     arms: dict[tuple[str, str], ArmLayout] = {}
+    is_compared = len({space.arm.name for space in spaces}) > 1
     for space in spaces:
         with blaming(loaded, space.arm):
             fetched = [loaded.trainable.fetch(probe, data_dir, sample) for probe in space.probes]
@@ -159,6 +163,7 @@ def _fetch(
             part=space.part,
             space=identity.search,
             budget=space.budget,
+            appeal=space.appeal if is_compared else 0,
             settings=space.fixed(space.probes[0]),
             written=space.arm.settings,
             limits={
@@ -173,32 +178,27 @@ def _fetch(
             name=arm.name, ablated=arm.ablated, settings=settings, studies=[], group=arm.group
         )
         arms.setdefault((arm.group, arm.name), listed).studies.append(study)
-    name = spec.name + "-sample" * sample + "-quick" * request.quick
+    marks = {"-sample": SAMPLE_NOTICE} if sample else {}
+    marks |= {"-quick": QUICK_NOTICE} if request.quick else {}
+    name, (seeds, most_seeds) = spec.name + "".join(marks), seed_range(spec, is_compared)
     folder = request.out.expanduser() / name
     layout = Layout(
         name=name,
         arms=list(arms.values()),
         baseline=baseline,
-        notices=[SAMPLE_NOTICE] * sample
-        + [QUICK_NOTICE] * request.quick
+        notices=list(marks.values())
         + loaded.trainable.warnings([probe for each in probes.values() for probe in each])
         + across_hints([space.arm for space in spaces]),
         across={s.arm.group: s.arm.across for s in spaces if s.arm.group},
         command=request.command(folder, sample),
         table=spec.table,
-        settle=_round_plan(loaded.spec, spaces),
-        seeds=spec.seed_count,
+        data_dir=str(request.data_dir) if data_dir else None,
+        margin=spec.settle.margin if spec.settle else 0.0,
+        time_budget=None if spec.budget is None else parse_duration(spec.budget),
+        seeds=seeds,
+        most_seeds=most_seeds,
         named_seeds=spec.named_seeds,
         directions=spec.metrics,
-        pruner="none" if spec.settle else spec.pruner,
-        **spec.model_dump(include={"objective", "design", "sampler", "references"}),
+        **spec.model_dump(include={"objective", "design", "sampler", "pruner", "references"}),
     )
     return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
-
-
-def _round_plan(spec: Spec, spaces: Sequence[ConfigSpace]) -> RoundPlan | None:
-    """With nothing to search, a round is one seed, so `seeds` is the least number of rounds."""
-    if not spec.settle:
-        return None
-    least = 0 if any(space.budget for space in spaces) else spec.seed_count
-    return RoundPlan.of(spec.settle.margin, spec.settle.max_rounds, least)

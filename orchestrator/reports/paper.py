@@ -17,9 +17,10 @@ from orchestrator.reports.groups import (
 )
 from orchestrator.reports.summary import ShownMetric, is_fraction, reference_score, verdict_mark
 from orchestrator.spec.arms import value_name, value_names
+from orchestrator.spec.directions import has_word, known_range
 from orchestrator.spec.table_style import AVERAGE, WINS, TableStyle
 from orchestrator.verdicts.ablation import Score
-from orchestrator.verdicts.cells import OVERALL, has_word, known_range
+from orchestrator.verdicts.cells import OVERALL
 from orchestrator.verdicts.results import ArmResult, Results
 from orchestrator.wording import number, number_format, with_span
 from trainables.keys import is_within

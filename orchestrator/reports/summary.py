@@ -166,7 +166,6 @@ def notices(results: Results) -> list[str]:
     raised = (
         ("Seeds", results.earlier_seeds, counted(results.seeds, "seed")),
         ("Search trials", results.earlier_trials, counted(budget, "trial")),
-        ("Rounds", results.earlier_rounds, "a higher limit"),
     )
     return [
         *results.notices,

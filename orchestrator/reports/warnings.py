@@ -34,8 +34,8 @@ def lost_trials(fact: Fact) -> str:
 
 
 def unfinished(fact: Fact) -> str:
-    if fact.subject == "round":
-        return f"still open after {counted(fact.count, 'round')}"
+    if fact.subject == "open":
+        return f"still open after {counted(fact.count, 'seed')}"
     return share(fact)
 
 
@@ -68,6 +68,17 @@ WORDS = {
     "diverged": Words("Replicates diverged, so the mean over the others is too good", lost_trials),
     "failed": Words("Replicates failed, and are not in the mean", lost_trials),
     "search-luck": Words("The difference is no larger than what the luck of the searches can give"),
+    "no-appeal": Words(
+        "There is no verdict until the arm that would lose has had its appeal, a longer search",
+        lambda fact: (
+            f"{quoted(fact.subject)}{for_part(fact)} has had {counted(fact.count, 'trial')}"
+        ),
+    ),
+    "identical": Words(
+        "Another arm has the same score at every seed, so there is no verdict between them. "
+        "The setting in which they differ may not reach the script",
+        lambda fact: f"the same as {quoted(fact.subject)}",
+    ),
     "unfinished": Words("Not all trials have run, so budgets may be unequal", unfinished),
     "search-failed": Words("Search trials failed, which cost the arm some budget", lost_trials),
     "edge": Words("A winning setting is at the edge of its range; a wider one may do better", edge),

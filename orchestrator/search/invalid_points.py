@@ -40,12 +40,12 @@ def draw_valid(
 
 
 def ending(trial: TrialRecord) -> tuple[State, str]:
-    """Of a search trial that found no point."""
+    """Return the state and the reason for a search trial that found no valid point."""
     if len(trial.rejected) < MAX_INVALID:
         return "invalid", "no valid point is left to try"
     return "failed", f"{MAX_INVALID} points in a row were invalid: {trial.rejection}"
 
 
 def may_be_the_point(trial: TrialRecord) -> bool:
-    """Whether other settings might have spared the trial its error."""
+    """Return whether other settings might have spared the trial its error."""
     return trial.phase == "search" and not _MISTAKE.search(trial.error)

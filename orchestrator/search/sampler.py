@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from optuna.trial import TrialState, create_trial
 
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.search.seeds import derive_seed
+from orchestrator.search.widening import Stretch
 from orchestrator.spec.model import Spec
-from orchestrator.spec.ranges import Range, Ranges, space_size
+from orchestrator.spec.ranges import Range, Ranges, existing, prerequisites, space_size
 from trainables.keys import Config
 
 MIN_RANDOM_TRIALS = 4  # TPE's default of 10 would be nearly all of a usual budget
@@ -38,7 +40,7 @@ class Sampler:
         self._new_study([])
 
     def _new_study(self, older: Sequence[TrialRecord]) -> None:
-        """Of the `older` trials, it will be told only the best and an even sample."""
+        """Start an Optuna study that hears only the best and an even sample of the older trials."""
         is_max = self.spec.objective.mode == "max"
         direction = StudyDirection.MAXIMIZE if is_max else StudyDirection.MINIMIZE
         self.study = optuna.create_study(direction=direction, sampler=samplers.RandomSampler())
@@ -46,31 +48,42 @@ class Sampler:
         best = sorted(complete, key=lambda trial: trial.objective or 0.0, reverse=is_max)
         sample = np.linspace(0, len(older) - 1, min(len(older), SAMPLED_TRIALS), dtype=int)
         kept = [*best[:BEST_TRIALS], *(older[index] for index in sample)]
-        self.settled = {trial.id for trial in older} - {trial.id for trial in kept}
+        self.told = {trial.id for trial in older} - {trial.id for trial in kept}
         self.thinned = len(older)
 
     def propose(
         self, number: int, trials: Sequence[TrialRecord], rejections: int = 0
     ) -> Config | None:
-        """None once every point has been tried. `rejections` counts this trial's invalid points."""
+        """Return a trial's settings, or None once every point has been tried. `rejections` counts
+        this trial's invalid points."""
         size, tried = space_size(self.ranges), set()
-        if size < math.inf:
-            tried = {
-                json.dumps(p) for trial in trials for p in [trial.params, *trial.rejected] if p
-            }
+        if size < math.inf or any(searched.when for searched in self.ranges.values()):
+            points_tried = (p for trial in trials for p in [trial.params, *trial.rejected] if p)
+            tried = {json.dumps(point, sort_keys=True) for point in points_tried}
             if len(tried) >= size:
                 return None
         points: Iterable[Config]
         if self.spec.sampler == "grid":
-            turns = itertools.chain(range(number, int(size)), range(number))
+            whole = int(math.prod(searched.size for searched in self.ranges.values()))
+            turns = itertools.chain(range(number, whole), range(number))
             points = map(self._grid_point, turns)
         else:
             points = (self._random_point(number, draw) for draw in itertools.count(rejections))
         informed = sum(trial.finished for trial in trials) >= self.startup
         if self.spec.sampler == "tpe" and informed and rejections < MAX_TPE_REJECTIONS:
             points = itertools.chain([self._tpe_point(number, trials, rejections)], points)
-        proposals = map(self._values, points)
-        return next(params for params in proposals if json.dumps(params) not in tried)
+        starts = {key: value for key, each in self.ranges.items() for value in each.start}
+        given = starts if not number and not rejections else {}
+        proposals = (existing(self.ranges, self._values(point) | given) for point in points)
+        return next(p for p in proposals if json.dumps(p, sort_keys=True) not in tried)
+
+    def propose_in(self, stretch: Stretch, winner: Config, number: int, rejections: int) -> Config:
+        """Return the winner's settings, with one key moved into a stretch of its widened range."""
+        place = random.Random(derive_seed(self.spec.seed, "widen", number) + rejections).random()
+        point = self._values(self._random_point(number, rejections)) | winner
+        if stretch.key not in winner:
+            point |= prerequisites(self.ranges, stretch.key)
+        return existing(self.ranges, point | {stretch.key: stretch.at(place)})
 
     def _random_point(self, number: int, attempt: int) -> Config:
         """Each key has its own stream, so arms with different keys agree on those they share."""
@@ -112,13 +125,14 @@ class Sampler:
         return self.grid[number]
 
     def _tpe_point(self, number: int, trials: Sequence[TrialRecord], rejections: int) -> Config:
-        finished = sorted((t for t in trials if t.finished), key=lambda trial: trial.number)
+        finished = sorted((t for t in trials if t.finished), key=lambda t: (t.number, t.winner))
         if (older := len(finished) - len(finished) % THINNING_INTERVAL) != self.thinned:
             self._new_study(finished[:older])
         for trial in finished:
-            if trial.id not in self.settled:
-                self.settled.add(trial.id)
-                self.study.add_trials(self._frozen(trial))
+            if trial.id not in self.told:
+                self.told.add(trial.id)
+                if all(self.ranges[key].holds(value) for key, value in trial.params.items()):
+                    self.study.add_trials(self._frozen(trial))
         seed = derive_seed(self.spec.seed, "sampler", number) + rejections
         self.study.sampler = samplers.TPESampler(n_startup_trials=0, seed=seed, constant_liar=False)
         asked = self.study.ask(self.distributions)
@@ -138,11 +152,9 @@ class Sampler:
             yield create_trial(state=TrialState.PRUNED, intermediate_values=reached, **placed)
 
     def _placed(self, params: Config) -> dict[str, Any]:
-        point = {
-            key: searched.index(params[key]) if _goes_by_index(searched) else params[key]
-            for key, searched in self.ranges.items()
-        }
-        return {"params": point, "distributions": self.distributions}
+        own = {key: searched for key, searched in self.ranges.items() if key in params}
+        point = {k: r.index(params[k]) if _goes_by_index(r) else params[k] for k, r in own.items()}
+        return {"params": point, "distributions": {key: self.distributions[key] for key in own}}
 
     def _values(self, point: Config) -> Config:
         return {
@@ -152,7 +164,8 @@ class Sampler:
 
 
 def _goes_by_index(searched: Range) -> bool:
-    """A choice may be a list or a mapping, and Optuna's own steps give 0.30000000000000004."""
+    """Return whether Optuna draws an index in place of a value. A choice may be a list or a
+    mapping, and Optuna's own steps give 0.30000000000000004."""
     return searched.kind == "choice" or bool(searched.step)
 
 

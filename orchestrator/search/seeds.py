@@ -9,14 +9,9 @@ def derive_seed(root: int, *purpose: str | int) -> int:
     return int(digest([root, *purpose]), 16) % 2**31
 
 
-def round_root(root: int, round_: int) -> int:
-    """The root of a round's search. Round 1 has that of a sweep without rounds."""
-    return derive_seed(root, "round", round_) if round_ > 1 else root
-
-
 def replicate_numbers(count: int, named: Sequence[int]) -> Sequence[int]:
-    """Counted replicates are 0, 1, 2 and so on. One with a named seed s is -1 - s, and not its
-    place in the list: so the ledger finds it by its seed, however the list has changed."""
+    """Return the replicates' numbers: 0, 1, 2 and so on, or -1 - s for each named seed s. So the
+    ledger finds a named replicate by its seed, however the list has changed."""
     return [-1 - seed for seed in named] or range(count)
 
 

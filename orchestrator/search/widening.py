@@ -1,13 +1,14 @@
-"""`widen: true`: a range whose winner lies near an end is extended there, and searched further.
+"""The trials that a search gains when a range becomes wider, by the user's edit or by `widen`.
 
-The rule is the same for every arm, and reads only val scores.
+With `widen: true`, a range whose winner lies near an end is extended there. The rule is the same
+for every arm, and reads only val scores.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.spec.ranges import Range
 from trainables.keys import Config
@@ -22,11 +23,32 @@ MOST_TRIALS = TRIALS + NEAR_TRIALS  # that one key adds to a search
 LAST_PART = GROWTH / (1 + GROWTH) / TRIALS  # the edge of an extended range: its outermost trial's
 
 
-class Part(NamedTuple):
-    """The stretch of a range in which one trial is placed."""
+class Stretch(NamedTuple):
+    """The piece of a range in which one trial is placed, with the winner's other settings."""
 
     key: str
-    stretch: Range
+    values: Range
+    is_given: bool = False  # by an edit of the spec
+
+    def at(self, place: float) -> Any:
+        return (
+            self.values.at(place) if self.values.kind == "choice" else value_at(self.values, place)
+        )
+
+
+def added(old: Mapping[str, Any], new: Mapping[str, Any], drawn: Sequence[Config]) -> list[Stretch]:
+    """Return the stretches that a user has added to a stored space, and no trial has drawn from."""
+    found = []
+    for key in new:
+        before, after = Range.read(old[key]), Range.read(new[key])
+        if after.kind == "choice":
+            pieces = [replace(after, values=[v]) for v in after.values if not before.holds(v)]
+        else:
+            ends = zip(before.values, after.values, strict=True)
+            pieces = [piece for a, b in ends if a != b for piece in _stretches(after, a, b, TRIALS)]
+        tried = [params[key] for params in drawn if key in params]
+        found += [Stretch(key, each, True) for each in pieces if not any(map(each.holds, tried))]
+    return found
 
 
 def widen(
@@ -34,14 +56,14 @@ def widen(
     limits: Mapping[str, Sequence[float]],
     winner: Config,
     extended: Collection[str],
-) -> tuple[dict[str, Range], list[Part]]:
-    """The ranges after one step, and a part for each trial that the step adds.
+) -> tuple[dict[str, Range], list[Stretch]]:
+    """Return the ranges after one step of `widen`, and a stretch for each trial that it adds.
 
     A key that was `extended` before, and now holds its winner, is searched around that winner.
     The extension's few trials would leave it less well tuned than in an arm whose range was right.
     """
-    wider, parts = dict(ranges), []
-    for key, searched in ranges.items():
+    wider, stretches = dict(ranges), []
+    for key, searched in ((key, ranges[key]) for key in limits if key in winner):
         low, high = searched.values
         place = place_of(searched, winner[key])
         old, far = (low, -GROWTH) if place < 0.5 else (high, 1 + GROWTH)
@@ -57,12 +79,12 @@ def widen(
             count = NEAR_TRIALS
         else:
             continue
-        parts += [Part(key, stretch) for stretch in _stretches(searched, old, new, count)]
-    return wider, parts
+        stretches += [Stretch(key, stretch) for stretch in _stretches(searched, old, new, count)]
+    return wider, stretches
 
 
 def _stretches(searched: Range, old: float, new: float, count: int) -> list[Range]:
-    """Equal ones, from the old end outwards. Those of whole numbers do not overlap."""
+    """Split an extension evenly, from the old end outwards. Whole numbers do not overlap."""
     extension = replace(searched, values=[old, new])
     ends = [*dict.fromkeys([old, *(value_at(extension, n / count) for n in range(1, count)), new])]
     gap = math.copysign(_step(searched), new - old)
@@ -71,8 +93,8 @@ def _stretches(searched: Range, old: float, new: float, count: int) -> list[Rang
 
 
 def legal_limits(searched: Range, is_legal: Callable[[float], bool]) -> list[float]:
-    """How far a range may grow. It never crosses 0, a uniform one never passes 1 from below, and
-    whole numbers stay above 0 if they were, since a trainable need not check its settings."""
+    """Return how far a range may grow. It never crosses 0, a uniform one never passes 1 from
+    below, and positive whole numbers stay positive: a trainable need not check its settings."""
     low, high = searched.values
     reach = (1 + GROWTH) ** MOST_STEPS - 1
     least, most = value_at(searched, -reach), value_at(searched, 1 + reach)
@@ -84,7 +106,7 @@ def legal_limits(searched: Range, is_legal: Callable[[float], bool]) -> list[flo
 
 
 def _furthest(searched: Range, good: float, far: float, is_legal: Callable[[float], bool]) -> float:
-    """By bisection, the legal value that is nearest to `far`."""
+    """Find the legal value that is nearest to `far`, by bisection."""
     far = _on_step(searched, far, towards=good)
     if is_legal(far):
         return far
@@ -95,7 +117,7 @@ def _furthest(searched: Range, good: float, far: float, is_legal: Callable[[floa
 
 
 def place_of(searched: Range, value: float) -> float:
-    """0 at the range's first end and 1 at its second, on its own scale."""
+    """Return where a value lies on the range's scale: 0 at its first end, and 1 at its second."""
     low, high, at = map(math.log if searched.is_log else float, [*searched.values, value])
     return (at - low) / (high - low)
 
@@ -107,7 +129,7 @@ def value_at(searched: Range, place: float) -> float:
 
 
 def _on_step(searched: Range, value: float, towards: float | None = None) -> float:
-    """The nearest value that the range's step allows, or the nearest on the side of `towards`."""
+    """Round a value to the range's step: to the nearest, or to the side of `towards`."""
     if not (step := _step(searched)):
         return float(value)
     first = searched.values[0]

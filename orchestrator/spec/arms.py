@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from orchestrator.spec import limits
 from orchestrator.spec.document import Places
 from orchestrator.spec.model import Spec
-from orchestrator.spec.ranges import Range
+from orchestrator.spec.ranges import Range, given
 from trainables.errors import InputError, suggest
 from trainables.keys import Config, flatten, flatten_to, is_within, merge, without_nulls
 
@@ -73,7 +74,45 @@ def list_arms(spec: Spec, places: Places) -> list[Arm]:
         for key in sorted(own & flatten(arm.across).keys()):
             message = f'"{key}" is in across, so the arm "{arm.name}" cannot also set it.'
             raise places.error(f"{message} Keep it in one place.", *arm.spellings(key))
-    return arms
+    _check_conditions(arms, places)
+    return [replace(arm, search=_under_fixed_settings(arm)) for arm in arms]
+
+
+def _check_conditions(arms: list[Arm], places: Places) -> None:
+    """Refuse a `when` that names an unknown setting or value, or that leads in a circle."""
+    known: dict[str, list[Any]] = {}
+    for arm in arms:
+        for key, value in flatten(arm.settings).items():
+            known.setdefault(key, []).append(value)
+        for key, searched in arm.search.items():
+            known.setdefault(key, []).extend(searched.values)
+    for arm, key in [(each, key) for each in arms for key in each.search]:
+        for parent, values in arm.search[key].when.items():
+            problem, possible = "", Range("choice", known.get(parent, []))
+            if parent not in known:
+                problem = f"is neither searched nor set. {suggest(parent, known)}"
+            elif parent in arm.search and arm.search[parent].kind != "choice":
+                problem = "has to be fixed, or searched as a choice."
+            elif parent in arm.search and not all(map(possible.holds, values)):
+                problem = f"can only be {', '.join(map(value_name, arm.search[parent].values))}."
+            if problem:
+                message = f'"{key}" depends on "{parent}", which {problem}'
+                raise places.error(message, *arm.spellings(key))
+    for arm in arms:
+        try:
+            TopologicalSorter({key: own.when for key, own in arm.search.items()}).prepare()
+        except CycleError as error:
+            circle = error.args[1]
+            message = f"when leads in a circle: {', '.join(circle)}"
+            raise places.error(message, *arm.spellings(circle[0])) from None
+
+
+def _under_fixed_settings(arm: Arm) -> dict[str, Range]:
+    """Return an arm's ranges without those whose `when` its fixed settings do not meet."""
+    ranges, fixed = arm.search, flatten(arm.settings)
+    for key in {key for searched in ranges.values() for key in searched.when} - ranges.keys():
+        ranges = given(ranges, key, [fixed[key]] if key in fixed else [])
+    return ranges
 
 
 def across_hints(arms: list[Arm]) -> list[str]:

@@ -16,8 +16,8 @@ from typing import Any
 from orchestrator.spec import limits
 from orchestrator.spec.arms import Arm, value_names
 from orchestrator.spec.load import LoadedSpec
-from orchestrator.spec.model import DEFAULT_TRIALS, Spec
-from orchestrator.spec.ranges import Ranges, space_size
+from orchestrator.spec.model import DEFAULT_APPEAL, DEFAULT_TRIALS, Spec
+from orchestrator.spec.ranges import Ranges, existing, prerequisites, space_size
 from trainables.contract import CheckedConfig, WrittenConfig
 from trainables.errors import InputError, suggest
 from trainables.keys import (
@@ -32,6 +32,9 @@ from trainables.keys import (
 )
 
 QUICK_BUDGET = {"trials": 3, "seeds": 3}
+DEFAULT_SEEDS = (4, 12)  # at first and at most: verdicts/looks.py has the looks between
+SEEDS_OF_ONE_ARM = 5
+APPEAL_TRIALS_PER_KEY = 6
 MAX_DRAWS = 300  # in search of a valid point that has a given value
 
 
@@ -50,12 +53,11 @@ class ConfigSpace:
     def allows(self, key: str, value: Any) -> bool:
         """Whether the trainable's check accepts this value of a searched key."""
         try:
-            return (
-                self.config(_points(self.loaded, self.arm, self.ranges)[0] | {key: value})
-                is not None
-            )
+            first = _points(self.loaded, self.arm, self.ranges)[0]
+            self.config(first | prerequisites(self.ranges, key) | {key: value})
         except ValueError:
             return False
+        return True
 
     def fixed(self, config: Config) -> Config:
         """By dotted key, the settings that are not searched and have an effect."""
@@ -65,10 +67,17 @@ class ConfigSpace:
 
     @property
     def budget(self) -> int:
-        """Search trials share a seed, so a small space is not visited twice."""
+        """The trials of the first search. They share a seed, so no point is visited twice."""
         spec = self.loaded.spec
         trials = spec.trials or (math.inf if spec.sampler == "grid" else DEFAULT_TRIALS)
         return int(min(trials, space_size(self.ranges))) if self.ranges else 0
+
+    @property
+    def appeal(self) -> int:
+        """The length of the search after a whole appeal, or 0 if there is none."""
+        least = max(self.budget, DEFAULT_TRIALS, APPEAL_TRIALS_PER_KEY * len(self.ranges))
+        length = math.ceil(self.loaded.spec.appeal_factor * least)
+        return int(min(length, space_size(self.ranges), limits.MAX_TRIALS)) if self.ranges else 0
 
 
 @contextlib.contextmanager
@@ -101,6 +110,8 @@ def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpac
         for key, most in QUICK_BUDGET.items()
         if key not in loaded.overridden
     }
+    if "appeal" not in loaded.overridden:
+        budget["appeal"] = False
     if (settle := loaded.spec.settle) and "settle.max_rounds" not in loaded.overridden:
         budget["settle"] = settle.model_copy(update={"max_rounds": min(settle.max_rounds, 4)})
     loaded = replace(loaded, spec=loaded.spec.model_copy(update=budget))
@@ -155,7 +166,8 @@ def _agreed(wishes: list[Config]) -> Config:
 
 
 def _checked(loaded: LoadedSpec, arm: Arm, params: Config) -> CheckedConfig:
-    return loaded.trainable.check(WrittenConfig(merge(arm.settings, params)), loaded.folder)
+    written = merge(arm.settings, existing(arm.search, params))
+    return loaded.trainable.check(WrittenConfig(written), loaded.folder)
 
 
 def _first_config(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> CheckedConfig:
@@ -166,7 +178,11 @@ def _points(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> list[Config]:
     """One point of the space, then each other probe of each key in turn. An invalid point gives
     way to a valid one. If there is none at all, the first stays, so that its error is shown."""
     first = {key: searched.probes()[0] for key, searched in ranges.items()}
-    others = [{key: value} for key in ranges for value in ranges[key].probes()[1:]]
+    others = [
+        prerequisites(ranges, key) | {key: value}
+        for key, searched in ranges.items()
+        for value in searched.probes()[0 if searched.when else 1 :]
+    ]
     if loaded.trainable.is_built_in or not loaded.trainable.hook("check"):
         return [first] + [first | other for other in others]
 
@@ -241,7 +257,7 @@ def _refuse_idle_settings(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None
     def check_search(section: str, written: Config, among: list[ConfigSpace]) -> None:
         for key in without_nulls(written):
             if not any(key in space.ranges for space in among):
-                fixed = "it is fixed, or its stage removed, in each of them"
+                fixed = "in each of them it is fixed, its stage is removed, or its when is not met"
                 refuse(section, key, _why_unused(key, among) or fixed)
 
     for key, value in flatten(without_nulls(spec.base)).items():
@@ -301,20 +317,36 @@ def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
         raise loaded.places.error(message, key)
 
 
+def seed_range(spec: Spec, is_compared: bool) -> tuple[int, int]:
+    """Return the number of seeds that each study begins with, and the most that it may get."""
+    given = len(spec.seeds) if isinstance(spec.seeds, list) else spec.seeds
+    least, most = DEFAULT_SEEDS
+    if spec.settle:
+        return min(max(given or 0, least), spec.settle.max_rounds), spec.settle.max_rounds
+    if given or not is_compared:
+        return given or SEEDS_OF_ONE_ARM, given or SEEDS_OF_ONE_ARM
+    return least, most
+
+
 def _check_budget(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
     spec, places = loaded.spec, loaded.places
     for space in spaces if spec.sampler == "grid" else []:
         for key in (key for key in space.ranges if space.ranges[key].size == math.inf):
             message = f'a grid needs a choice, an int range or a step, and "{key}" has none'
             raise places.error(message, *space.arm.spellings(key))
-    total = sum(space.budget + spec.seed_count for space in spaces)
+    is_tuned = any(space.budget for space in spaces)
+    is_compared = len({space.arm.name for space in spaces}) > 1
+    if spec.appeal_factor not in (0, DEFAULT_APPEAL) and not (is_tuned and is_compared):
+        raise places.error("appeal has no effect, as no tuned arms are compared", "appeal")
     if spec.settle:
         if spec.named_seeds:
-            message = "settling draws a fresh seed for each round, so seeds cannot be a list"
-            raise places.error(message, "seeds")
-        total = spec.settle.max_rounds * sum(space.budget + 1 for space in spaces)
-        if len({space.arm.name for space in spaces}) < 2:
+            raise places.error("settling adds fresh seeds, so seeds cannot be a list", "seeds")
+        if not is_compared:
             raise places.error("there is nothing to settle with one arm. Add another.", "settle")
+        if is_tuned and not spec.appeal_factor:
+            message = "without appeals, tuned arms get no verdict, so nothing could be settled"
+            raise places.error(message, "appeal")
+    total = sum(space.budget + seed_range(spec, is_compared)[1] for space in spaces)
     if total > limits.MAX_TRIALS:
         message = f"this makes {total:,} trials, and the limit is {limits.MAX_TRIALS:,}"
         raise places.error(message, "settle", "trials", "seeds")

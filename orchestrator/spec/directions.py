@@ -55,6 +55,11 @@ def _modes(words: list[str]) -> set[Mode]:
     return {_FAMILY_OF[word].mode for word in words if word in _FAMILY_OF}
 
 
+def has_word(metric: str, words: str) -> bool:
+    """Return whether a metric's name holds one of these words, which are separated by |."""
+    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", metric.lower()))
+
+
 def family_of(metric: str) -> Family | None:
     """Return the family of the well-known metric that this name ends in, if there is one."""
     words = _words(metric)

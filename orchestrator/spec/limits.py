@@ -8,4 +8,5 @@ MAX_EXTENDS = 16
 MAX_ARMS = 1_000  # over all groups
 MAX_TRIALS = 100_000  # in a whole sweep
 MAX_ROUNDS = 1_000
+MAX_APPEAL = 100
 MAX_NAME = 100  # characters in the name of a sweep

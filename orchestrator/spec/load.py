@@ -142,8 +142,9 @@ def _check_values(spec: Spec, places: Places) -> None:
         raise places.error("a seed is listed twice, and would count as two replicates", "seeds")
     if (gpu := spec.resources.gpu) and gpu > 1 and not gpu.is_integer():
         raise places.error("more than one GPU per trial must be a whole number", "resources.gpu")
-    if spec.trial_time_limit is not None:
+    for key in ("trial_time_limit", "budget"):
         try:
-            parse_duration(spec.trial_time_limit)
+            if (written := getattr(spec, key)) is not None:
+                parse_duration(written)
         except InputError as error:
-            raise places.error(str(error), "trial_time_limit") from None
+            raise places.error(str(error), key) from None

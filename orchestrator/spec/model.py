@@ -12,6 +12,7 @@ from trainables.errors import suggest
 from trainables.trainable import MINBERT
 
 DEFAULT_TRIALS = 12
+DEFAULT_APPEAL = 3.0
 SeedCount = Annotated[int, Field(ge=1, le=limits.MAX_TRIALS)]
 NamedSeeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
@@ -38,7 +39,8 @@ class Resources(_Strict):
 class Settle(_Strict):
     margin: float = Field(gt=0)
     """The largest difference in the objective that does not matter."""
-    max_rounds: int = Field(default=20, ge=2, le=limits.MAX_ROUNDS)
+    max_rounds: int = Field(default=32, ge=2, le=limits.MAX_ROUNDS)
+    """The most seeds that an arm may get."""
 
 
 class Spec(_Strict):
@@ -73,11 +75,15 @@ class Spec(_Strict):
     search: dict[str, Any] = {}
     """Settings that are tuned for each arm."""
     trials: int | None = Field(None, ge=1, le=limits.MAX_TRIALS)
-    """Search trials per arm. By default 12, or the whole of a grid."""
-    seeds: SeedCount | NamedSeeds = 5
-    """Replicates per arm: a count, or a list of their seeds."""
+    """The trials of each arm's first search. By default 12, or the whole of a grid."""
+    appeal: bool | Annotated[float, Field(gt=1, le=limits.MAX_APPEAL)] = DEFAULT_APPEAL
+    """Before an arm loses, its search is made this many times as long. false for no appeal."""
+    seeds: SeedCount | NamedSeeds | None = None
+    """Replicates per arm: a count, or a list of their seeds. By default 4 to 12, as needed."""
     settle: Settle | None = None
-    """Repeat each search, with one seed for its winner, until every comparison has an answer."""
+    """Go on with more seeds and longer searches until every comparison has an answer."""
+    budget: float | str | None = None
+    """The time in which the sweep ends with an answer, over all its runs: 90s, 45m, 2h."""
     seed: int = 0
     """The root of all randomness."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
@@ -102,8 +108,9 @@ class Spec(_Strict):
         return self.seeds if isinstance(self.seeds, list) else []
 
     @property
-    def seed_count(self) -> int:
-        return len(self.seeds) if isinstance(self.seeds, list) else self.seeds
+    def appeal_factor(self) -> float:
+        """How many times as long an appeal makes a search, or 0 for no appeal."""
+        return DEFAULT_APPEAL if self.appeal is True else float(self.appeal)
 
 
 _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
@@ -127,6 +134,11 @@ def validate(document: dict[str, Any], places: Places) -> Spec:
             message = (
                 f'"seeds" should be a whole number from 1 to {limits.MAX_TRIALS:,}, or a list of '
                 f"seeds from 0 to 2**32 - 1, not {given}"
+            )
+        elif path[0] == "appeal":
+            key, given = "appeal", f"{document['appeal']!r:.60}"
+            message = (
+                f'"appeal" should be false, or above 1 and up to {limits.MAX_APPEAL}, not {given}'
             )
         elif error["type"] == "extra_forbidden":
             known = _SECTIONS[path[:-1]].model_fields

@@ -6,19 +6,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from orchestrator.spec.directions import known_range
 from orchestrator.verdicts.cells import (
     SIGNS,
     Cell,
     MetricColumn,
-    known_range,
     on_same_rows,
     read_columns,
 )
-from orchestrator.verdicts.comparisons import Comparison, compare_once, lead
+from orchestrator.verdicts.comparisons import (
+    Comparison,
+    compare_arms,
+    compare_pairs,
+    deciding_column,
+    margin_in,
+)
 from orchestrator.verdicts.effects import Effect, grid_effects
 from orchestrator.verdicts.flags import FLAGS, Case, Fact, raised_flags
 from orchestrator.verdicts.results import Results
-from orchestrator.verdicts.settling import compare_settled, deciding_column, take_looks
 from orchestrator.verdicts.statistics import UNLIMITED_SEEDS, estimate
 
 
@@ -46,7 +51,7 @@ class Score:
     detectable_twice_seeds: float = math.nan
     detectable_any_seeds: float = math.nan
     luck: float = math.nan
-    rounds: int | None = None
+    rounds: int | None = None  # while settling, the seeds behind the verdict
     stopped: str = ""
     rows_needed: float = math.nan
     facts: Mapping[str, Sequence[Fact]] = field(default_factory=dict)  # by flag
@@ -65,29 +70,28 @@ class Conclusions:
     columns: Sequence[MetricColumn]
     scores: Mapping[str, Sequence[Score]]  # by metric, each in the order of the arms
     effects: Sequence[Effect]
+    deciding: MetricColumn  # the one whose comparisons decide when to stop
+    comparisons: Mapping[str, Comparison]  # of that column, by arm
+    appeals: Mapping[str, int]  # that any verdict, bold or effect waits for: see `Tuning.appeals`
 
 
 def conclude(results: Results) -> Conclusions:
     """Return the scores, verdicts, flags and effects of one of `Results.groups()`."""
     columns = read_columns(results)
-    scores = {
-        column.metric: column_scores(results, column, compared)
-        for column, compared in zip(columns, compare_arms(results, columns), strict=True)
-    }
-    effects = [effect for column in columns for effect in grid_effects(results, column)]
-    return Conclusions(results, columns, scores, effects)
-
-
-def compare_arms(
-    results: Results, columns: Sequence[MetricColumn]
-) -> list[Mapping[str, Comparison]]:
-    """Return each column's comparisons with the baseline, by arm. An arm that was scored on other
-    rows than the baseline has none."""
-    if not results.settle:
-        return [compare_once(results, column) for column in columns]
-    deciding = deciding_column(results, columns)
-    looks = take_looks(results, deciding)
-    return [compare_settled(results, column, deciding, looks) for column in columns]
+    deciding, compared = deciding_column(results, columns), compare_arms(results, columns)
+    scores, effects, waiting = {}, [], []
+    for column, comparisons in zip(columns, compared, strict=True):
+        own = column_scores(results, column, comparisons)
+        best, leads = lead_of_best(results, column, own, margin_in(results, column, deciding))
+        is_clear = all(lead.verdict == "better" for lead in leads)
+        scores[column.metric] = [replace(s, best=is_clear and s.arm == best) for s in own]
+        effects += grid_effects(results, column)
+        waiting += [each.appeals for each in [*comparisons.values(), *leads]]
+    appeals: dict[str, int] = {}
+    for each in [*waiting, *(effect.appeals for effect in effects)]:
+        appeals |= {id_: max(length, appeals.get(id_, 0)) for id_, length in each.items()}
+    decided = next(own for own, c in zip(compared, columns, strict=True) if c is deciding)
+    return Conclusions(results, columns, scores, effects, deciding, decided, appeals)
 
 
 def column_scores(
@@ -100,11 +104,11 @@ def column_scores(
             score_alone(cell, column.metric),
             group=results.group,
             verdict="baseline" if name == results.baseline else "unclear",
+            rounds=min(len(s.replicates) for s in cell.studies) if results.settle else None,
             facts=raised_flags(Case(results, column, cell, comparison)),
         )
         scores.append(with_comparison(score, comparison) if comparison else score)
-    best = clearly_best(results, column, scores)
-    return [replace(score, best=score.arm == best) for score in scores]
+    return scores
 
 
 def score_alone(cell: Cell, metric: str) -> Score:
@@ -121,7 +125,6 @@ def score_alone(cell: Cell, metric: str) -> Score:
         high=float(high),
         sd=float(np.std(cell.measurement.scores, ddof=1)) if score.seeds > 1 else math.nan,
         noise=noise if score.seeds > 1 else "",
-        rounds=min(study.rounds for study in cell.studies) or None,
     )
 
 
@@ -135,7 +138,7 @@ def with_comparison(score: Score, comparison: Comparison) -> Score:
         p_holm=comparison.p,
         verdict=comparison.verdict,
         stopped=comparison.stopped,
-        rounds=comparison.rounds if comparison.stopped else score.rounds,
+        rounds=comparison.seeds if comparison.stopped else score.rounds,
         rows_needed=comparison.rows_needed,
         luck=math.sqrt(delta.luck_variance),
     )
@@ -150,18 +153,28 @@ def with_comparison(score: Score, comparison: Comparison) -> Score:
     )
 
 
-def clearly_best(results: Results, column: MetricColumn, scores: Sequence[Score]) -> str | None:
-    """Return the arm that beats every other in a paired test, if its verdicts say the same."""
+def lead_of_best(
+    results: Results, column: MetricColumn, scores: Sequence[Score], margin: float
+) -> tuple[str | None, list[Comparison]]:
+    """Return the arm that beats every other in a test of its own, or would after their appeals,
+    with those comparisons. The verdicts against the baseline have to say the same."""
     sign = SIGNS[column.mode]
     scored = [score for score in scores if score.n_seeds]
     if len(scored) < 2 or not sign or any("unfinished" in score.flags for score in scores):
-        return None
+        return None, []
     leader, *others = sorted(scored, key=lambda score: -sign * score.mean)
     cell, rivals = column.cells[leader.arm], [column.cells[other.arm] for other in others]
     agreed = leader.verdict == "better" or all(other.verdict == "worse" for other in others)
-    if not agreed or any(FLAGS[name].grave for name in leader.flags):
-        return None
-    if not all(on_same_rows(cell, rival) for rival in rivals):
-        return None
-    leads = (lead(results, column.metric, cell, rival) for rival in rivals)
-    return leader.arm if all(sign * each.mean > each.margin() for each in leads) else None
+    is_sound = not any(FLAGS[name].grave for name in leader.flags)
+    if not (agreed and is_sound and all(on_same_rows(cell, rival) for rival in rivals)):
+        return None, []
+    leads, alone = [], replace(results, group_count=1)
+    for rival in rivals:
+        [lead] = compare_pairs(alone, column, [(cell, rival)], margin)
+        is_within_margin = -margin < lead.low and lead.high < margin
+        if is_within_margin or sign * lead.delta.mean <= 0:
+            return None, []
+        if lead.verdict != "better" and not lead.appeals:
+            return None, []
+        leads.append(lead)
+    return leader.arm, leads

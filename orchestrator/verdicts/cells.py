@@ -1,6 +1,5 @@
 """The cells of the table: what each arm's replicates say about each metric."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,13 +22,6 @@ OVERALL = "overall"
 SIGNS = {"max": 1, "min": -1, "": 0}  # a score times its mode's sign is better when higher
 # A trainable may round its scores, so its predictions need only reproduce them this closely.
 TOLERANCE = 1e-3
-SHARES = "accuracy|acc|f1|auc|auroc|precision|recall|bleu|rouge|ndcg|mrr"
-RANGE_WORDS = (
-    (SHARES, 0, 1),
-    (SHARES, 0, 100),
-    ("pearson|spearman|matthews|mcc", -1, 1),
-    ("err|errors?|mse|mae|rmse|perplexity|ppl|wer|cer|ece|brier|seconds|latency", 0, np.inf),
-)
 
 
 @dataclass(frozen=True)
@@ -159,7 +151,7 @@ def score_again(
             stacked(stored),
             seeds,
             evaluation_set=(task, examples.digest),
-            groups=examples.groups,
+            clusters=examples.clusters,
             cross_validated="fold" in stored[0].facts,
         )
         terms.append((weight / len(tasks), measurement))
@@ -192,18 +184,6 @@ def bounds_of(
     bounds = {task: SCORERS[stored[0].examples.scorer].bounds for task, stored in tasks.items()}
     finite = all(each and np.isfinite(each).all() for each in bounds.values())
     return bounds.get(metric, (0, 1) if finite else None)
-
-
-def known_range(metric: str, scores: np.ndarray) -> tuple[float, float]:
-    """The values that a metric of this name can take, if the scores agree with that."""
-    for words, low, high in RANGE_WORDS:
-        if has_word(metric, words) and ((low <= scores) & (scores <= high)).all():
-            return low, high
-    return -np.inf, np.inf
-
-
-def has_word(metric: str, words: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", metric.lower()))
 
 
 def on_same_rows(cell: Cell, other: Cell) -> bool:

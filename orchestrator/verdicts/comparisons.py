@@ -1,23 +1,25 @@
-"""One arm against another: the difference between them, and the verdict that it supports."""
+"""One arm against another: the difference between them, and the verdict that it supports.
+
+A verdict depends only on the trials that are in the table, and not on the order of the looks.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from orchestrator.verdicts.cells import SIGNS, Cell, MetricColumn, learned_nothing, on_same_rows
-from orchestrator.verdicts.luck import search_luck
-from orchestrator.verdicts.results import Results
-from orchestrator.verdicts.statistics import (
-    ALPHA,
-    Estimate,
-    combine,
-    estimate,
-    estimate_unpaired,
-    holm,
-    is_constant,
+from orchestrator.verdicts.appeals import Tuning, tuning_of
+from orchestrator.verdicts.cells import OVERALL, SIGNS, Cell, MetricColumn, on_same_rows, share_of
+from orchestrator.verdicts.contrasts import (
+    LUCK_SHARE,
+    Contrast,
+    contrast,
+    is_flattered,
+    tested_together,
 )
+from orchestrator.verdicts.results import Results
+from orchestrator.verdicts.statistics import ALPHA, UNLIMITED_SEEDS, Estimate
 
 
 @dataclass(frozen=True)
@@ -27,87 +29,190 @@ class Comparison:
     delta: Estimate
     low: float
     high: float
-    p: float  # corrected for the number of tests; NaN if nothing could be tested
+    p: float  # corrected for the number of tests and looks; NaN if nothing could be tested
     tests: int
-    verdict: str
+    verdict: str = "unclear"
     within_luck: bool = False  # there would be a verdict, but for the luck of the searches
-    rounds: int | None = None  # behind the verdict, while settling
-    stopped: str = ""  # why it needs no more rounds: settled, rows, budget or flags
+    # There would be a verdict after these appeals. See `Tuning.appeals`.
+    appeals: Mapping[str, int] = field(default_factory=dict)
+    is_open: bool = False  # more trials might still give a verdict
+    sides: Sequence[Tuning] = ()  # while settling, those of the arm and of the baseline
+    seeds: int | None = None  # behind the verdict, while settling
+    stopped: str = ""  # while settling, why it is not open: settled, rows, budget or flags
     rows_needed: float = math.nan
 
 
-def is_paired(results: Results, cells: Sequence[Cell]) -> bool:
-    """Runs from elsewhere are paired if every seed of the arm with the fewest has its partners."""
-    shared = set.intersection(*(set(cell.seeds) for cell in cells))
-    return not results.sources or len(shared) == min(len(cell.seeds) for cell in cells)
+def compare_arms(results: Results, columns: Sequence[MetricColumn]) -> list[dict[str, Comparison]]:
+    """Return each column's comparisons with the baseline, by arm. An arm that was scored on other
+    rows than the baseline has none. Every metric stops when the deciding one does."""
+    deciding = deciding_column(results, columns)
+    compared = [compare_column(results, c, margin_in(results, c, deciding)) for c in columns]
+    [decided] = (own for own, column in zip(compared, columns, strict=True) if column is deciding)
+    for arm in results.arms:
+        if arm.name in decided and (look := (results.stored_looks or {}).get(arm.label)):
+            now = decided[arm.name]
+            delta = replace(now.delta, mean=np.asarray(look.delta))
+            needed = math.nan
+            if look.stopped == "rows" and results.settle:
+                cell = deciding.cells[arm.name]
+                needed = rows_needed(cell, delta, now.tests, results.settle.margin)
+            decided[arm.name] = Comparison(
+                *(delta, look.low, look.high, now.p, now.tests, look.verdict),
+                is_open=not look.stopped,
+                seeds=look.seeds,
+                stopped=look.stopped,
+                rows_needed=needed,
+            )
+    for own in (own for own in compared if own is not decided):
+        for name in own.keys() & decided.keys():
+            ending = ("is_open", "seeds", "stopped", "rows_needed")
+            own[name] = replace(own[name], **{key: getattr(decided[name], key) for key in ending})
+    return compared
 
 
-def weighted_sum(results: Results, metric: str, terms: Sequence[tuple[float, Cell]]) -> Estimate:
-    """A difference or an effect, with the luck of its searches or the share of its look."""
-    measured = [(weight, cell.measurement) for weight, cell in terms]
-    total = combine(measured)
-    found = estimate(total)
-    if not is_paired(results, [cell for _, cell in terms]):
-        found = estimate_unpaired(measured)
-    elif found.seeds > 1 and not total.influences and is_constant(total.scores):
-        found = replace(found, seed_variance=rounding_variance(terms) / found.seeds)
-    if results.settle:
-        rounds = min(study.rounds for _, cell in terms for study in cell.studies)
-        return replace(found, share=results.settle.share(rounds))
-    luck = sum(weight**2 * search_luck(results, c, metric) for weight, c in terms if c.seeds)
-    return replace(found, luck_variance=luck)
+def deciding_column(results: Results, columns: Sequence[MetricColumn]) -> MetricColumn:
+    """Return the objective's column. `overall` of a single task is not shown, so that task's
+    column takes its place."""
+    by_metric = {column.metric: column for column in columns}
+    tasks = {task for cell in by_metric[results.metric].cells.values() for task in cell.tasks}
+    is_one_task = len(tasks) == 1 and tasks <= by_metric.keys()
+    return by_metric[tasks.pop() if is_one_task else results.metric]
 
 
-def rounding_variance(terms: Sequence[tuple[float, Cell]]) -> np.ndarray:
-    """For a sum that is the same at every seed, which does not make it exact. Scores that move in
-    steps, as accuracy does, can agree by chance, so each is given the error of rounding to the
-    smallest step seen. If no score moves at all, nothing is known of the noise, and it is NaN."""
-    moving = [c.measurement.scores for _, c in terms if not is_constant(c.measurement.scores)]
-    step = min((np.diff(np.unique(scores)).min() for scores in moving), default=np.nan)
-    return np.asarray(step**2 / 12 * sum(weight**2 for weight, _ in terms))
+def margin_in(results: Results, column: MetricColumn, deciding: MetricColumn) -> float:
+    """Return the margin in a column's units. It is given in those of the deciding metric, so it
+    holds in no other but `overall` of that one task. With a margin of 0, nothing is equivalent."""
+    if not results.settle or column is deciding:
+        return results.settle.margin if results.settle else 0.0
+    tasks = column.cells[results.baseline].tasks
+    if column.metric != OVERALL or [*tasks] != [deciding.metric]:
+        return 0.0
+    return results.settle.margin * abs(share_of(tasks[deciding.metric][0])[1])
 
 
-def lead(results: Results, metric: str, cell: Cell, other: Cell) -> Estimate:
-    return weighted_sum(results, metric, [(1, cell), (-1, other)])
+def compare_column(results: Results, column: MetricColumn, margin: float) -> dict[str, Comparison]:
+    baseline = column.cells[results.baseline]
+    cells = [c for c in column.cells.values() if c is not baseline and on_same_rows(c, baseline)]
+    found = compare_pairs(results, column, [(cell, baseline) for cell in cells], margin)
+    return {cell.arm.name: comparison for cell, comparison in zip(cells, found, strict=True)}
 
 
-def adjusted_p_values(estimates: Sequence[Estimate], groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """With Holm's correction: for the settings that were found, and with the searches' luck.
-    Each of the groups gets an equal share of the error rate."""
-    plain = [each.without_luck().p_value() for each in estimates]
-    lucky = [e.p_value() if e.luck_variance else p for e, p in zip(estimates, plain, strict=True)]
-    return holm(groups * np.array(plain, dtype=float)), holm(groups * np.array(lucky, dtype=float))
+def compare_pairs(
+    results: Results, column: MetricColumn, pairs: Sequence[tuple[Cell, Cell]], margin: float
+) -> list[Comparison]:
+    """Compare the first cell of each pair with the second. Together they have one error rate."""
+    contrasts = [contrast(results, column, [(1, cell), (-1, other)]) for cell, other in pairs]
+    tested = tested_together(contrasts, results.group_count)
+    tests = max(sum(math.isfinite(p) for p, _ in tested), 1) * results.group_count
+    compared = []
+    for pair, found, (p, is_clear) in zip(pairs, contrasts, tested, strict=True):
+        comparison = Comparison(found.delta, *found.delta.plain_interval(), p, tests)
+        if is_clear and found.is_fair:
+            verdict = "better" if found.gain > 0 else "worse"
+            comparison = with_verdict(comparison, verdict, found.behind.appeals)
+        elif found.is_fair:
+            comparison = replace(comparison, within_luck=p < ALPHA)
+        if results.settle:
+            comparison = settled(results, column, pair, comparison, found, margin)
+        elif results.looks and found.is_fair and not is_clear:
+            comparison = replace(comparison, is_open=has_hope(results, comparison))
+        compared.append(comparison)
+    return compared
 
 
-def compare_once(results: Results, column: MetricColumn) -> dict[str, Comparison]:
-    """By arm, for a sweep with one search in each study."""
-    pairs = {
-        arm.name: (column.cells[arm.name], column.cells[baseline.name])
-        for arm, baseline in results.pairs()
-    }
-    pairs = {name: pair for name, pair in pairs.items() if on_same_rows(*pair)}
-    deltas = [lead(results, column.metric, *pair) for pair in pairs.values()]
-    plain, lucky = adjusted_p_values(deltas, results.group_count)
-    tests, found = max(int(np.isfinite(plain).sum()), 1) * results.group_count, {}
-    for name, delta, p, p_with_luck in zip(pairs, deltas, plain, lucky, strict=True):
-        low, high = map(float, delta.without_luck().interval())
-        verdict = direction(delta, column.mode, *pairs[name]) if p < ALPHA else "unclear"
-        within_luck = verdict != "unclear" and not p_with_luck < ALPHA
-        verdict = "unclear" if within_luck else verdict
-        found[name] = Comparison(delta, low, high, float(p), tests, verdict, within_luck)
-    return found
+def with_verdict(comparison: Comparison, verdict: str, appeals: Mapping[str, int]) -> Comparison:
+    verdict = "unclear" if appeals else verdict
+    return replace(comparison, verdict=verdict, appeals=appeals, within_luck=False)
 
 
-def direction(delta: Estimate, mode: str, cell: Cell, baseline: Cell) -> str:
-    """The verdict on a difference that is not 0."""
-    gain = SIGNS[mode] * delta.mean
-    if gain == 0 or is_flattered(cell if gain > 0 else baseline):
-        return "unclear"
-    return "better" if gain > 0 else "worse"
+def has_hope(results: Results, comparison: Comparison) -> bool:
+    """Return whether the last look would give a verdict, were the gap one standard error wider."""
+    assert results.looks
+    delta, last = comparison.delta, results.looks.last
+    hoped = abs(delta.mean) + np.sqrt(delta.seed_variance)
+    at_last = delta.with_seeds(last).margin(ALPHA / comparison.tests)
+    return bool(1 < delta.seeds < last and hoped > at_last)
 
 
-def is_flattered(cell: Cell) -> bool:
-    """Whether no verdict may go in its favour. A mean leaves out the replicates that were lost,
-    and always giving the commonest class can outscore a model, but that is no win."""
-    lost = any(t.state != "complete" for study in cell.studies for t in study.replicates)
-    return lost or learned_nothing(cell)
+def are_identical(cell: Cell, other: Cell) -> bool:
+    """Return whether two arms have exactly the same score at every seed that they share."""
+    scores = dict(zip(other.seeds, other.measurement.scores, strict=True))
+    own = zip(cell.seeds, cell.measurement.scores, strict=True)
+    equal = [score == scores[seed] for seed, score in own if seed in scores]
+    return bool(equal) and all(equal)
+
+
+def settled(
+    results: Results,
+    column: MetricColumn,
+    pair: tuple[Cell, Cell],
+    comparison: Comparison,
+    found: Contrast,
+    margin: float,
+) -> Comparison:
+    """Add what settling adds: `equivalent`, the interval that it rests on, and when to stop."""
+    assert results.settle
+    delta, tests = comparison.delta, comparison.tests
+    sides = [tuning_of(results, column.metric, [(1, cell)], gap=0) for cell in pair]
+    low, high = bounds(delta, [side.luck for side in sides], SIGNS[column.mode], tests)
+    seeds = min(len(study.replicates) for cell in pair for study in cell.studies)
+    comparison = replace(comparison, low=low, high=high, sides=sides, seeds=seeds)
+    is_unfair = are_identical(*pair) or any(map(is_flattered, pair))
+    if -margin < low and high < margin:
+        verdict = "unclear" if is_unfair else "equivalent"
+        appeals = {} if is_unfair else sides[0].appeals | sides[1].appeals
+        comparison = with_verdict(comparison, verdict, appeals)
+    studies = [study for cell in pair for study in cell.studies]
+    if any(study.searching or len(study.replicates) < study.seeds for study in studies):
+        return replace(comparison, is_open=True)
+    if comparison.verdict != "unclear":
+        return replace(comparison, stopped="settled")
+    if comparison.appeals:
+        lengths = {study.id: study.length for study in studies}
+        may_appeal = all(lengths[id_] < length for id_, length in comparison.appeals.items())
+        return replace(comparison, is_open=may_appeal, stopped="" if may_appeal else "flags")
+    is_barred = is_unfair and (not found.is_fair or (-margin < low and high < margin))
+    if math.isnan(comparison.p) or is_barred:
+        return replace(comparison, stopped="flags")
+    if margin and rows_are_the_limit(delta, tests, margin):
+        needed = rows_needed(pair[0], delta, tests, margin)
+        return replace(comparison, stopped="rows", rows_needed=needed)
+    if seeds >= results.settle.last and not any(side.longer or side.unheard for side in sides):
+        return replace(comparison, stopped="budget")
+    return replace(comparison, is_open=True)
+
+
+def bounds(delta: Estimate, lucks: Sequence[float], sign: int, tests: int) -> tuple[float, float]:
+    """Return the interval that `equivalent` rests on, from the arm's and the baseline's luck.
+
+    Poor tuning can only lower a score, so each end of the interval has the luck of one arm.
+    """
+    up, down = (
+        float(replace(delta, luck_variance=LUCK_SHARE * luck).margin(one_sided(tests)))
+        for luck in (reversed(lucks) if sign < 0 else lucks)
+    )
+    return float(delta.mean) - down, float(delta.mean) + up
+
+
+def one_sided(tests: int) -> float:
+    """Return the two-sided level of each test of equivalence. An arm that is not equivalent can be
+    called so by an error on one side only, so a test may have twice its share."""
+    return 2 * ALPHA / tests
+
+
+def rows_are_the_limit(delta: Estimate, tests: int, margin: float) -> bool:
+    """Return whether no number of seeds would give a verdict, wherever the difference moves within
+    its 80% interval over seeds."""
+    size = abs(delta.mean)
+    error = replace(delta, share=1, luck_variance=0, example_variance=np.zeros(())).margin(0.2)
+    at_best = delta.without_luck().with_seeds(UNLIMITED_SEEDS)
+    may_differ = size + error >= at_best.margin(ALPHA / tests)
+    return not may_differ and max(size - error, 0) + at_best.margin(one_sided(tests)) > margin
+
+
+def rows_needed(cell: Cell, delta: Estimate, tests: int, margin: float) -> int:
+    """Return the scored rows, over all tasks, at which their noise alone fills half of the margin.
+    The other half is left for the seeds, the searches and the observed difference."""
+    rows = sum(len(stored[0].values) for stored in cell.tasks.values())
+    floor = delta.without_luck().with_seeds(UNLIMITED_SEEDS).margin(one_sided(tests))
+    return int(float(f"{rows * (2 * floor / margin) ** 2:.2g}"))

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from orchestrator.spec.arms import value_name
-from orchestrator.verdicts.cells import SIGNS, MetricColumn, on_same_rows
-from orchestrator.verdicts.comparisons import adjusted_p_values, is_flattered, weighted_sum
+from orchestrator.verdicts.cells import MetricColumn, on_same_rows
+from orchestrator.verdicts.contrasts import contrast, tested_together
 from orchestrator.verdicts.results import Results
-from orchestrator.verdicts.statistics import ALPHA
 
 Grid = Mapping[str, Mapping[str, str]]  # arm -> key -> value
 
@@ -27,6 +26,7 @@ class Effect:
     high: float
     p_holm: float
     clear: bool
+    appeals: Mapping[str, int]  # it would be clear after these
 
     @property
     def kind(self) -> str:
@@ -42,25 +42,24 @@ def grid_effects(results: Results, column: MetricColumn) -> list[Effect]:
     reference = grid.get(results.baseline) or next(iter(grid.values()))
     tested = []
     for change in changes(grid, reference):
-        weights = contrast(grid, reference, change)
+        weights = arm_weights(grid, reference, change)
         terms = [(weight, column.cells[name]) for name, weight in weights.items()]
-        found = weighted_sum(results, column.metric, terms)
-        if found.seeds and all(on_same_rows(cell, terms[0][1]) for _, cell in terms):
-            ahead = (c for weight, c in terms if weight * found.mean * SIGNS[column.mode] >= 0)
-            tested.append((change, found, not any(map(is_flattered, ahead))))
-    p_values = adjusted_p_values([found for _, found, _ in tested], results.group_count)
+        found = contrast(results, column, terms)
+        if found.delta.seeds and all(on_same_rows(cell, terms[0][1]) for _, cell in terms):
+            tested.append((change, found))
+    outcomes = tested_together([found for _, found in tested], results.group_count)
     effects = []
-    for (change, found, fair), p, p_with_luck in zip(tested, *p_values, strict=True):
-        against = {key: reference[key] for key in change}
-        low, high = found.without_luck().interval()
-        figures = float(found.mean), float(low), float(high), float(p)
-        clear = bool(fair and p_with_luck < ALPHA)
-        effects.append(Effect(column.metric, change, against, found.seeds, *figures, clear))
+    for (change, found), (p, is_clear) in zip(tested, outcomes, strict=True):
+        against, delta = {key: reference[key] for key in change}, found.delta
+        figures = delta.seeds, float(delta.mean), *delta.plain_interval(), p
+        appeals = found.behind.appeals if is_clear and found.is_fair else {}
+        clear = is_clear and found.is_fair and not appeals
+        effects.append(Effect(column.metric, change, against, *figures, clear, appeals))
     return effects
 
 
 def full_grid(results: Results) -> Grid:
-    """Empty unless two or more keys vary and every combination of their values is an arm."""
+    """Return the arms' values if two or more keys vary, and every combination is an arm."""
     arms = {
         arm.name: {key: value_name(value) for key, value in arm.ablated.items()}
         for arm in results.arms
@@ -87,10 +86,10 @@ def changes(grid: Grid, reference: Mapping[str, str]) -> Iterator[dict[str, str]
                 yield dict(zip(keys, values, strict=True))
 
 
-def contrast(
+def arm_weights(
     grid: Grid, reference: Mapping[str, str], change: Mapping[str, str]
 ) -> dict[str, float]:
-    """The weight of each arm: a difference for one key, a difference of differences for two."""
+    """Return each arm's weight in a difference for one key, or one of differences for two."""
     signs = {
         name: math.prod((values[k] == change[k]) - (values[k] == reference[k]) for k in change)
         for name, values in grid.items()

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from orchestrator.verdicts.cells import Cell, MetricColumn, completed, has_collapsed, on_same_rows
-from orchestrator.verdicts.comparisons import Comparison, is_paired
+from orchestrator.verdicts.comparisons import Comparison, are_identical
+from orchestrator.verdicts.contrasts import is_paired
 from orchestrator.verdicts.results import Results, StudyResult, TrialResult
 from orchestrator.verdicts.searches import edges
 from orchestrator.verdicts.statistics import is_constant
@@ -96,21 +97,30 @@ def search_luck(case: Case) -> list[Fact]:
 
 
 @flag()
+def no_appeal(case: Case) -> list[Fact]:
+    """Name each arm whose appeal the verdict waits for, with its search's length and the goal."""
+    appeals = case.comparison.appeals if case.comparison else {}
+    return [
+        Fact(cell.arm.name, len(study.search), appeals[study.id], study.part)
+        for cell in (case.cell, case.baseline)
+        for study in cell.studies
+        if study.id in appeals
+    ]
+
+
+@flag()
 def unfinished(case: Case) -> list[Fact]:
-    if case.results.sources:
-        return []
-    if case.results.settle:
-        is_open = case.comparison and not case.comparison.stopped
-        return [Fact("round", case.cell.studies[0].rounds)] if is_open else []
     facts = []
-    for study in case.cell.studies:
-        searched, replicated, seeds = len(study.search), len(study.replicates), case.results.seeds
+    for study in () if case.results.sources else case.cell.studies:
+        searched, replicated = len(study.search), len(study.replicates)
+        seeds = study.seeds or case.results.seeds
         if searched < study.budget or study.searching:
             budget = max(study.budget, searched + 1)
             facts.append(Fact("search", searched, budget, study.part))
         elif replicated < seeds and not search_found_nothing(study):
             facts.append(Fact("replicate", replicated, seeds, study.part))
-    return facts
+    is_open = case.results.settle and case.comparison and case.comparison.is_open
+    return facts or ([Fact("open", len(case.cell.seeds))] if is_open else [])
 
 
 @flag()
@@ -154,6 +164,17 @@ def duplicate(case: Case) -> list[Fact]:
     earlier = itertools.takewhile(lambda cell: cell is not case.cell, case.column.cells.values())
     twins = [cell for cell in earlier if {study.id for study in cell.studies} == own]
     return [Fact(twin.arm.name) for twin in twins[:1]]
+
+
+@flag()
+def identical(case: Case) -> list[Fact]:
+    """Name an earlier arm with the same score at every seed, as if the setting did nothing."""
+    if duplicate(case) or no_spread(case):
+        return []
+    earlier = itertools.takewhile(lambda cell: cell is not case.cell, case.column.cells.values())
+    rivals = [*earlier, *([case.baseline] if case.comparison else [])]
+    twins = (cell for cell in rivals if are_identical(case.cell, cell))
+    return [Fact(twin.arm.name) for twin in itertools.islice(twins, 1)]
 
 
 @flag()
@@ -204,7 +225,7 @@ def no_spread(case: Case) -> list[Fact]:
 
 @flag()
 def mixed_hardware(case: Case) -> list[Fact]:
-    """Within the arm, or between it and the baseline, unless the spec itself varies the setting."""
+    """Compare the trials of the arm and its baseline, unless the spec varies the setting."""
     facts = []
     for key in ("device", "precision"):
         on_purpose = case.cell.arm.settings.get(key) != case.baseline.arm.settings.get(key)
@@ -239,8 +260,10 @@ def lost(case: Case, phase: Phase, state: State) -> list[Fact]:
 
 
 def commonest_error(trials: Sequence[TrialResult]) -> str:
-    errors = Counter(t.error.strip().splitlines()[0] for t in trials if t.error.strip())
-    return errors.most_common(1)[0][0] if errors else ""
+    """Return a whole error of those that have the commonest first line."""
+    errors = [trial.error.strip() for trial in trials if trial.error.strip()]
+    firsts = Counter(error.splitlines()[0] for error in errors)
+    return max(errors, key=lambda error: firsts[error.splitlines()[0]], default="")
 
 
 def search_found_nothing(study: StudyResult) -> bool:

@@ -50,10 +50,10 @@ def on_one_scale(scorer: str, folds: list[np.ndarray]) -> list[np.ndarray]:
 @functools.lru_cache(maxsize=32)
 def _joined_examples(folds: tuple[EvaluationSet, ...]) -> EvaluationSet:
     labels = [np.asarray(fold.labels) for fold in folds]
-    groups: list[int] = []
+    clusters: list[int] = []
     for fold, own in zip(folds, labels, strict=True):
-        numbers = np.arange(len(own)) if fold.groups is None else fold.groups
-        groups += (np.unique(numbers, return_inverse=True)[1] + len(groups)).tolist()
+        numbers = np.arange(len(own)) if fold.clusters is None else fold.clusters
+        clusters += (np.unique(numbers, return_inverse=True)[1] + len(clusters)).tolist()
     columns = zip(*(fold.texts for fold in folds), strict=True)
     return EvaluationSet(
         "+".join(fold.digest for fold in folds),
@@ -61,5 +61,5 @@ def _joined_examples(folds: tuple[EvaluationSet, ...]) -> EvaluationSet:
         np.concatenate(labels),
         [[text for texts in column for text in texts] for column in columns],
         folds[0].classes,
-        np.array(groups) if len(set(groups)) < len(groups) else None,
+        np.array(clusters) if len(set(clusters)) < len(clusters) else None,
     )

@@ -60,14 +60,14 @@ def recalls(column: MetricColumn) -> Iterator[Recall]:
             continue
         examples = stored[0].examples
         for label, rows, found in rows_by_class(examples, stacked(stored)):
-            clusters = None if examples.groups is None else np.asarray(examples.groups)[rows]
+            clusters = None if examples.clusters is None else np.asarray(examples.clusters)[rows]
             hits = measure(
                 "accuracy",
                 np.ones(()),
                 found,
                 cell.seeds,
                 evaluation_set=0,
-                groups=clusters,
+                clusters=clusters,
                 cross_validated="fold" in stored[0].facts,
             )
             recall = estimate(hits)
@@ -100,7 +100,7 @@ def model_score(
 
     It is the table's interval for two seeds that agree on every row, so only the rows vary."""
     twice = np.stack([predictions] * 2)
-    measured = measure(scorer, labels, twice, (0, 1), evaluation_set=0, groups=clusters)
+    measured = measure(scorer, labels, twice, (0, 1), evaluation_set=0, clusters=clusters)
     found = estimate(measured)
     low, high = found.interval(SCORERS[scorer].bounds) if measured.influences else (np.nan, np.nan)
     return float(found.mean), float(low), float(high)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from orchestrator.ledger.gpu_use import GpuUse
-from orchestrator.ledger.rounds import RoundPlan
+from orchestrator.ledger.records import Look
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.table_style import TableStyle
+from orchestrator.verdicts.looks import Looks
 from trainables.contract import Mode, Phase, State
 from trainables.facts import Facts
 
@@ -23,7 +24,7 @@ class EvaluationSet:
     labels: np.ndarray | None  # floats: indices into `classes`, or similarities
     texts: Sequence[Sequence[str]] = ()  # no, one or two columns
     classes: Sequence[str] = ()
-    groups: np.ndarray | None = None  # rows with the same number are not independent
+    clusters: np.ndarray | None = None  # rows with the same number are not independent
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,25 +54,29 @@ class TrialResult:
     notes: Mapping[str, str] = field(default_factory=dict)  # such as device and precision
     # What it ran on: Python, package versions, the git commit, hardware and the code's digest.
     environment: Mapping[str, str] = field(default_factory=dict)
-    round: int = 0  # from 1 while settling, when replicate k - 1 belongs to round k
+    round: int = 0  # from 1 in a sweep that an earlier release settled in rounds
 
 
 @dataclass(frozen=True)
 class StudyResult:
-    """One search and the replicates of its winner or, while settling, a search and one replicate
-    for each round. The winner is then that of the round whose replicate is best on val."""
+    """One search and the replicates of its winner."""
 
     id: str
     part: str  # the task's name if the arm trains one model per task, else ""
     space: Mapping[str, Mapping[str, Any]]  # {"frozen.lr": {"loguniform": [1e-4, 0.1]}}
-    budget: int  # trials planned for a search, before any widening; 0 with nothing to search
+    budget: int  # trials planned for the first search; 0 with nothing to search
     winner: Mapping[str, Any] | None  # None while the search runs, or if no trial completed
     search: Sequence[TrialResult] = ()
     replicates: Sequence[TrialResult] = ()  # of the winner, in any state
     superseded: Sequence[TrialResult] = ()  # of an earlier winner or budget: in no table
-    rounds: int = 0  # that have finished, while settling
+    seeds: int = 0  # replicates that are wanted so far
+    length: int = 0  # finished trials of its first search and its appeal
+    appeal: int = 0  # that length after a whole appeal; 0 if it cannot appeal
     exhaustive: bool = False  # the search tries every point of its space
     searching: bool = False  # a search has trials left, perhaps only in a range that it widened
+    written: Mapping[str, Any] = field(default_factory=dict)  # its fixed settings, as in the spec
+    # The first range of each key that `widen`, or an edit of the spec, has extended to `space`.
+    widened: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def trials(self) -> list[TrialResult]:
@@ -90,6 +95,8 @@ class ArmResult:
     runs_url: str = ""  # its runs in the MLflow UI
     group: str = ""  # its name is its own, and it is compared, only within this
     cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # from compare, by flag
+    # From compare, by metric: the variance that choosing its settings adds.
+    luck: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -103,15 +110,16 @@ class Results:
     baseline: str
     metric: str = "overall"  # the objective
     mode: Mode = "max"
-    seeds: int = 1  # replicates planned per study
+    seeds: int = 1  # the most replicates that a study has been asked for
     design: str = "grid"  # or one_at_a_time
     sampler: str = "tpe"
     pruner: str = "asha"
     notices: Sequence[str] = ()  # for the top of the report: sample data, --quick
     earlier_seeds: Sequence[int] = ()  # smaller seed counts at which the sweep had finished before
     earlier_trials: Sequence[int] = ()  # the same for the budget of each search
-    earlier_rounds: Sequence[int] = ()  # and for `max_rounds`
-    settle: RoundPlan | None = None
+    looks: Looks | None = None  # without them there is one look, at whatever seeds there are
+    # Only of a sweep that was settled in rounds, whose verdicts are kept. By the arms' labels.
+    stored_looks: Mapping[str, Look] | None = None
     references: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # row -> metric
     command: str = ""  # reproduces the sweep
     wall_seconds: float = 0.0
@@ -127,6 +135,11 @@ class Results:
     group: str = ""
     group_count: int = 1
 
+    @property
+    def settle(self) -> Looks | None:
+        """The looks of a sweep that is settling."""
+        return self.looks if self.looks and self.looks.margin else None
+
     def groups(self) -> list["Results"]:
         """Each group as a sweep of its own. Arms are compared only in one of these."""
         names = dict.fromkeys(arm.group for arm in self.arms)
@@ -141,8 +154,3 @@ class Results:
             )
             for name in names
         ]
-
-    def pairs(self) -> list[tuple[ArmResult, ArmResult]]:
-        """Each arm that is compared, with its baseline. They share a group's error rate."""
-        baseline = next(arm for arm in self.arms if arm.name == self.baseline)
-        return [(arm, baseline) for arm in self.arms if arm is not baseline]

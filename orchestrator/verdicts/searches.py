@@ -105,7 +105,5 @@ def expected_best(study: StudyResult, mode: str) -> dict[int, float]:
         return {}
     ordered = np.sort(np.array(scores))[:: SIGNS[mode]]
     ordered = np.concatenate([np.full(len(study.search) - len(scores), ordered[0]), ordered])
-    budgets = np.unique(
-        np.geomspace(1, study.budget if study.rounds else len(ordered), POINTS_OF_A_CURVE).round()
-    )
+    budgets = np.unique(np.geomspace(1, len(ordered), POINTS_OF_A_CURVE).round())
     return {int(draws): float(chances_to_win(len(ordered), draws) @ ordered) for draws in budgets}

@@ -54,7 +54,7 @@ class Estimate:
     example_variance: np.ndarray  # what no number of seeds would remove
     example_freedom: float
     luck_variance: float = 0.0  # other searches would have found other settings
-    share: float | None = None  # of the error rate, if this is one of several looks
+    share: float = 1.0  # of the error rate, for one of several looks
 
     @property
     def counts_examples(self) -> bool:
@@ -67,14 +67,13 @@ class Estimate:
     def margin(self, alpha: float | np.ndarray = ALPHA) -> np.ndarray:
         """Half an interval's width. Each variance gets the t quantile of its own degrees of
         freedom: pooling them, as Welch does, trusts three seeds too much when they agree."""
-        # The examples are the same at every look, so their share does not depend on the look.
-        of_look, of_rows = (1, 1) if self.share is None else (self.share, 0.5)
+        # The examples are the same at every look, so they get the whole error rate.
         parts = (
             np.maximum(
-                t_squared(self.seeds - 1, alpha * of_look) * self.seed_variance,
-                t_squared(self.example_freedom, alpha * of_look) * self.interaction_variance,
+                t_squared(self.seeds - 1, alpha * self.share) * self.seed_variance,
+                t_squared(self.example_freedom, alpha * self.share) * self.interaction_variance,
             ),
-            t_squared(self.example_freedom, alpha * of_rows) * self.example_variance,
+            t_squared(self.example_freedom, alpha) * self.example_variance,
             t_squared(LUCK_FREEDOM, alpha) * self.luck_variance,
         )
         return np.sqrt(sum(parts))
@@ -98,6 +97,11 @@ class Estimate:
         ends = np.clip([centre - radius, centre + radius], 0, 1) * width + low
         return np.minimum(ends[0], self.mean), np.maximum(ends[1], self.mean)
 
+    def plain_interval(self) -> tuple[float, float]:
+        """Return the 95% interval for the settings that were found, with no correction."""
+        low, high = replace(self, share=1, luck_variance=0).interval()
+        return float(low), float(high)
+
     def p_value(self) -> np.ndarray:
         """Two-sided, against a mean of 0: the level at which the interval just reaches 0."""
         if np.isnan(self.seed_variance).all():
@@ -111,7 +115,7 @@ class Estimate:
 
     def detectable(self, comparisons: int) -> np.ndarray:
         """The true difference that would get a verdict in about POWER of such sweeps."""
-        return self.margin(ALPHA / comparisons) + replace(self, share=None).margin(2 * (1 - POWER))
+        return self.margin(ALPHA / comparisons) + replace(self, share=1).margin(2 * (1 - POWER))
 
     def with_seeds(self, seeds: int) -> "Estimate":
         """What to expect of another number of seeds, if the variances are as they were seen."""
@@ -140,24 +144,24 @@ def measure(
     seeds: Sequence[int],
     *,
     evaluation_set: Hashable,
-    groups: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
     cross_validated: bool = False,
 ) -> Measurement:
-    """Score predictions of [..., seeds, examples]. Rows of one group count as one cluster."""
+    """Score predictions of [..., seeds, examples]. Rows of one cluster count as one example."""
     scores, influences = SCORERS[scorer].compute(labels, predictions)
     values = influences() * np.sqrt(FOLD_VARIANCE if cross_validated else 1)
     size = values.shape[-1]
-    clusters = float(size)
-    if groups is not None:
-        _, indices, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    count = float(size)
+    if clusters is not None:
+        _, indices, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
         values = tally(np.broadcast_to(indices, values.shape), len(sizes), values)
-        clusters = size**2 / (sizes**2).sum()  # a few large groups are worth few clusters
+        count = size**2 / (sizes**2).sum()  # a few large clusters are worth few examples
     if values.shape[-1] < 2:
         return Measurement(tuple(seeds), scores)
     counts = SCORERS[scorer].answers in ("classes", "sets")
     counts = counts or (scorer == "mean" and bool(np.isin(predictions, (0, 1)).all()))
-    values = values * np.sqrt(clusters / (clusters - 1))
-    freedom = max((clusters - 1) * SCORERS[scorer].freedom, 1)
+    values = values * np.sqrt(count / (count - 1))
+    freedom = max((count - 1) * SCORERS[scorer].freedom, 1)
     influence = Influence(values, freedom, 1 / size if counts else 0)
     return Measurement(tuple(seeds), scores, {evaluation_set: influence})
 
@@ -165,10 +169,11 @@ def measure(
 def combine(terms: Sequence[tuple[float, Measurement]]) -> Measurement:
     """A weighted sum, paired on the seeds that all terms have. Influences on one evaluation set
     add up, so what two arms share cancels. If a term has none, the sum has none."""
-    seeds = tuple(seed for seed in terms[0][1].seeds if all(seed in m.seeds for _, m in terms))
+    places = [{seed: at for at, seed in enumerate(term.seeds)} for _, term in terms]
+    seeds = tuple(seed for seed in places[0] if all(seed in own for own in places))
     scores, influences = [], dict[Hashable, Influence]()
-    for weight, term in terms:
-        columns = [term.seeds.index(seed) for seed in seeds]
+    for (weight, term), own in zip(terms, places, strict=True):
+        columns = [own[seed] for seed in seeds]
         scores.append(weight * term.scores[..., columns])
         for key, influence in term.influences.items():
             values, step = weight * influence.values[..., columns, :], abs(weight) * influence.step

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from orchestrator.ledger.rounds import FIRST_LOOKS
 from orchestrator.reports.summary import ShownMetric, flagged, names
 from orchestrator.spec.durations import format_duration
 from orchestrator.verdicts.ablation import Score
@@ -82,7 +81,7 @@ def within_luck(results: Results, metric: ShownMetric) -> str:
     studies = {study.id: study for arm in results.arms for study in arm.studies}.values()
     trials, seconds = sum(s.budget + 1 for s in studies), sum(map(seconds_of_a_round, studies))
     command = results.command or "orchestrate sweep SPEC"
-    least, most = FIRST_LOOKS[0], FIRST_LOOKS[-1]
+    least, most = 1, 4
     return (
         f"The gap between {names(rows)} and the baseline is within the luck of the searches: "
         f"another search could close it. To settle it, run: {command} --settle {margin:g} "

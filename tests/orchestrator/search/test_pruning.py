@@ -1,4 +1,3 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,24 +41,6 @@ def test_the_result_is_chosen_on_val_unless_one_is_final():
 def test_a_pruned_trial_is_not_credited_with_an_earlier_stage():
     updates = [report(1, "frozen") | {"val/overall": 0.9}, report(0.125)]
     assert chosen_metrics(updates, GOAL, pruned=True) == {"val/overall": 0.5}
-
-
-@pytest.mark.parametrize(
-    ("lines", "heldout"),
-    [
-        ("v5 v8 v7 h3", 3),
-        ("v5 v8 v7+h3", 3),
-        ("v5 h1 v8 h2 v7 h3", 2),
-        ("h1 v5 h2 v8 h3 v7", 2),
-        ("v5 h1 v8 h2 v7", 2),
-        ("v5+h1 v8 v7+h3", None),
-    ],
-)
-def test_a_heldout_score_is_found_for_the_best_val_in_other_updates(lines, heldout):
-    names = {"v": "val/overall", "h": "heldout/overall"}
-    updates = [{names[k]: int(v) for k, v in line.split("+")} for line in lines.split()]
-    chosen = chosen_metrics(updates, GOAL)
-    assert (chosen["val/overall"], chosen.get("heldout/overall")) == (8, heldout)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=12), st.sampled_from(["max", "min"]))

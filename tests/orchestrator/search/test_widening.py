@@ -6,16 +6,22 @@ from orchestrator.planning.resolution import Request, resolve
 from orchestrator.reports.tables import build_tables
 from orchestrator.search import widening
 from orchestrator.spec.ranges import Range
-from tests.orchestrator.search import surface
-from tests.orchestrator.search.simulation import drive, spec_of
+from tests.orchestrator.search import worlds
+from tests.orchestrator.search.memory import drive, spec_of
 
 
 def test_only_the_arm_whose_winner_is_at_an_edge_searches_beyond_it():
-    results = drive(resolve(Request(spec_of("outside, widen", seeds=2))))
+    spec = spec_of(0, 0, seeds=2, appeal=False)
+    model = worlds.model_of("1 key", 0, 1)
+    top = round(model.best[0] - 0.1, 2)
+    spec["search"] = {"x0": {"uniform": [0, 1], "widen": True}}
+    spec["arms"]["b"]["search"] = {"x0": {"uniform": [0, top], "widen": True}}
+    results = drive(spec)
     inside, outside = (arm.studies[0] for arm in results.arms)
     assert (len(inside.search), len(outside.search)) == (12, 21)
-    assert outside.space["lr"]["loguniform"] == pytest.approx([1e-4, 10**0.5])
-    assert surface.skill({"best_lr": 0.3} | outside.winner) > surface.TOP - 0.005
+    assert outside.space["x0"]["uniform"] == pytest.approx([0, 1.5 * top])
+    assert outside.widened == {"x0": {"uniform": [0, top]}}
+    assert model.skill(worlds.point_of(outside.winner)) > worlds.TOP - 0.005
     assert "edge" not in set(build_tables(results).warnings["flag"])
 
 
@@ -42,7 +48,7 @@ def test_new_trials_lie_beyond_the_old_range_and_are_legal(kind, low, width, mos
     winner = {"x": searched.values[upwards]}
     wider, parts = widening.widen({"x": searched}, {"x": limits}, winner, ())
     assert len(parts) <= widening.TRIALS
-    for value in (widening.value_at(part.stretch, at) for part in parts for at in (0.01, 0.99)):
+    for value in (part.at(at) for part in parts for at in (0.01, 0.99)):
         assert 0 < value <= low + width + most
         assert wider["x"].values[0] <= value <= wider["x"].values[1]
         assert value > low + width if upwards else value < low

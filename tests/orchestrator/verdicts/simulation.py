@@ -117,7 +117,9 @@ def draw_task(scorer, world, skills, rng):
     if world.group_size > 1:
         groups = np.arange(rows).repeat(world.group_size)
         labels, predictions = labels[..., groups], predictions[..., groups]
-    return measure(scorer, labels, predictions, range(seeds), evaluation_set=scorer, groups=groups)
+    return measure(
+        scorer, labels, predictions, range(seeds), evaluation_set=scorer, clusters=groups
+    )
 
 
 def draw(scorer, world, sweeps, seeds, rng):

@@ -111,6 +111,7 @@ def make_arm(name, skill, *, seeds=3, trials=0, rows=300, tasks=TASKS, facts=Non
     search = search_trials(name, skill, trials)
     winner = max(search, key=lambda trial: trial.objective).params if trials else {}
     study = StudyResult(name, "", SPACE if trials else {}, trials, winner, search, replicates)
+    study = replace(study, length=trials, appeal=trials)  # as if it had had its appeal
     return ArmResult(name, ablated or {}, {}, [study])
 
 

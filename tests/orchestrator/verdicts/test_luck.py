@@ -20,6 +20,7 @@ def searched(name, scores, search, **fields):
     ]
     space = {"x": {"int": [-100, 100]}}
     study = {"search": trials, "budget": len(trials), "space": space, "winner": {"x": 0}}
+    study |= {"length": len(trials), "appeal": len(trials)}
     return with_study(plain_arm(name, scores), **study | fields)
 
 
@@ -56,7 +57,7 @@ def test_one_trial_says_nothing_of_the_luck():
 def test_luck_is_the_variance_of_the_best_of_all_possible_draws():
     results = replace(pair(SCATTERED[:4]), sampler="random")
     bests = [max(drawn) for drawn in itertools.product(SCATTERED[:4], repeat=4)]
-    luck = study_luck(results, results.arms[0].studies[0], "overall", 0.8)
+    luck = study_luck(results, results.arms[0].studies[0], "overall", 0.8).variance
     assert luck == pytest.approx(np.var(bests))
 
 
@@ -68,15 +69,14 @@ def test_trials_that_tie_still_have_luck_if_the_winners_val_score_is_noisy():
         return with_study(arm, replicates=[replace(run, objective=val) for run, val in runs])
 
     noisy = sweep(*map(shaken, steady.arms))
-    luck = study_luck(noisy, noisy.arms[0].studies[0], "overall", 0.8)
+    luck = study_luck(noisy, noisy.arms[0].studies[0], "overall", 0.8).variance
     assert luck == pytest.approx(np.var(vals, ddof=1) / 2)
     assert (row_of(steady)["verdict"], row_of(noisy)["flags"]) == ("better", "search-luck")
 
 
-def test_the_report_gives_the_command_that_settles_it_and_the_cost():
+def test_the_report_gives_the_command_that_settles_it():
     text = said(pair(SCATTERED))
     assert "run: orchestrate sweep x.yaml --settle 0.01 " in text
-    assert "56 to 280 trials, about 8 min to 41 min" in text
     assert "one search of 6 trials in each arm" in text
     assert "could still strike 45% of runs" in text
 

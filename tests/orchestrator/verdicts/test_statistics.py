@@ -16,7 +16,9 @@ def of_seeds(scores):
 
 def of_examples(values, groups=None):
     values = np.array(values, dtype=float)
-    return measure("mean", np.empty(0), values, range(len(values)), evaluation_set=0, groups=groups)
+    return measure(
+        "mean", np.empty(0), values, range(len(values)), evaluation_set=0, clusters=groups
+    )
 
 
 def test_without_examples_it_is_the_paired_t_test():
