@@ -8,6 +8,7 @@ DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "WANDB_ERROR_REPORTING": "false",
     # By default a call to a dead server blocks for minutes, and a retried one may create two runs.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -41,5 +42,7 @@ def for_trials() -> dict[str, str]:
     # that it waits for from running.
     if "OMP_WAIT_POLICY" not in kept:
         kept.setdefault("GOMP_SPINCOUNT", "1000")
+    # A script that calls wandb.init needs no account, and its log can be read as it trains.
+    kept = {"WANDB_MODE": "offline", "WANDB_X_TRANSACTION_LOG_FLUSH_INTERVAL": "1"} | kept
     # Sets have the same order on every worker, output is not held back, and a crash shows a stack.
     return {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | kept

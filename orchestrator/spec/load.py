@@ -14,10 +14,12 @@ from orchestrator.spec import layers, limits, user_code
 from orchestrator.spec.directions import with_objective_mode
 from orchestrator.spec.document import Places, plain, read_text
 from orchestrator.spec.durations import parse_duration
+from orchestrator.spec.hydra import with_config_groups
 from orchestrator.spec.likely_mistakes import check_settings
 from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
 from orchestrator.spec.table_style import TableStyle
+from trainables.command.program import Program
 from trainables.errors import InputError
 from trainables.keys import flatten, nest
 from trainables.trainable import Trainable
@@ -68,6 +70,8 @@ def load_spec(
     folder, own = stack[-1].folder, len(stack)
     stack += [layers.override_layer(override, folder) for override in overrides]
     trainable = user_code.find(stack, folder)
+    if isinstance(trainable, Program):
+        stack = with_config_groups(stack)
     stack = [
         layer if layer.folder == folder else layers.anchored(layer, trainable.path_keys())
         for layer in stack

@@ -20,14 +20,14 @@ Files = Mapping[str, Path]  # by their names within what a trial has written
 def check_read(read: Mapping[str, Any]) -> None:
     for name, source in read.items():
         key = f"read.{name}"
-        if isinstance(source, dict) and source.keys() in ({"file", "key"},):
+        if isinstance(source, dict) and source.keys() in ({"file", "key"}, {"logged"}):
             if not all(isinstance(value, str) and value for value in source.values()):
                 raise InputError(f'"{name}" needs its {" and its ".join(source)} as text.', key)
             if name in TEXTS:
                 raise InputError(f'"{name}" is text, which only a pattern can read.', key)
             continue
         if not isinstance(source, str):
-            forms = "a pattern, or {file: ..., key: ...}"
+            forms = "a pattern, {logged: NAME}, or {file: ..., key: ...}"
             raise InputError(f'"{name}" needs {forms}.', key)
         try:
             groups = re.compile(source).groups

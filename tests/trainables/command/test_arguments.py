@@ -58,3 +58,15 @@ def test_a_mistake_is_named(command, words):
 def test_a_setting_that_will_not_act_is_pointed_out(source, words):
     found = list(doubts([["python", "a.py", "--augment=false"]], {"a.py": "", "b.py": source}))
     assert [words in each and "b.py" in each for each in found] == ([True] if words else [])
+
+
+def test_a_config_group_is_ablated_while_a_key_in_it_is_searched(sweep):
+    script = 'case "$*" in "opt=sgd opt.lr=2") x=2;; opt=*" "opt.lr=*) x=1;; esac; echo got $x'
+    trials = sweep(
+        files={"run.sh": script},
+        command="sh run.sh {overrides}",
+        read={"val/score": r"got (\S+)"},
+        ablate={"opt": ["adam", "sgd"]},
+        search={"opt.lr": {"choice": [1, 2]}},
+    )
+    assert sorted(trial.objective for trial in trials) == [1, 1, 1, 1, 2, 2]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.ledger.database import Ledger
 from trainables.chosen import UnclearScoreError, chosen_metrics
 from trainables.command.reading import Reader
 from trainables.errors import ProgramError
@@ -169,3 +170,48 @@ def test_a_file_gives_an_element_of_a_list_or_a_column(tmp_path, file, key, valu
     (tmp_path / "metrics.csv").write_text("epoch,val\n0,0.6\n1,0.4\n")
     given = Reader({"val/score": {"file": file, "key": key}}, "score").finish({}, tmp_path.joinpath)
     assert chosen_metrics([each.update for each in given], "score", "max")["val/score"] == value
+
+
+def test_a_logged_score_is_read_while_the_trial_runs_so_that_it_is_pruned(sweep):
+    script = """
+printf 'epoch,val\n0,0.%s\n1,0.%s\n' $1 $1 > "$2/log.csv"
+[ $1 = 1 ] && sleep 600
+echo 2,0.$1 >> "$2/log.csv"; echo "{\\"test\\": $1}" > "$2/test.json"
+"""
+    trials = sweep(
+        files={"run.sh": script},
+        command="sh run.sh {x} {out}",
+        read=LOGGED,
+        search={"x": {"choice": [8, 9, 1]}},
+        sampler="grid",
+        trial_time_limit=60,
+    )
+    assert [trial.state for trial in trials] == ["complete", "complete", "pruned", "complete"]
+    assert trials[-1].metrics["heldout/score"] == 9
+
+
+@pytest.mark.parametrize(("first", "file"), [(0, "log"), (2, "log"), (0, "$$"), (2, "$$")])
+def test_a_killed_trial_loses_no_logged_score_and_counts_none_twice(sweep, project, first, file):
+    script = f"""
+[ -e "$1/killed" ] && first={first}
+for epoch in $(seq ${{first:-0}} 3); do
+    [ $epoch = 2 ] && [ ! -e "$1/killed" ] && touch "$1/killed" && kill -9 $$
+    echo "{{\\"epoch\\": $epoch, \\"val\\": -$epoch, \\"test\\": $epoch}}" >> "$1/{file}.jsonl"
+done
+"""
+    [trial] = sweep(files={"run.sh": script}, command="sh run.sh {out}", read=LOGGED)
+    with Ledger(project.sweep_folder) as ledger:
+        assert [update["val/score"] for _, update in ledger.updates(trial.id)] == [0, -1, -2, -3]
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("step,vall,test\n1,0.5,0.5", 'never logged "val", .* Did you mean "vall"'),
+        ("step,val,test\n1,0.5,\n2,0.6,\n2,0.9,0.9", "logged twice at the last step"),
+    ],
+)
+def test_a_log_that_does_not_give_the_score_fails_the_trial(sweep, rows, words):
+    script = f"echo '{rows}' > \"$1/m.csv\""
+    [trial] = sweep(files={"run.sh": script}, command="sh run.sh {out}", read=LOGGED)
+    assert re.search(words, trial.error)
