@@ -33,7 +33,8 @@ def set_defaults() -> None:
 
 
 def for_trials() -> dict[str, str]:
-    """A trial's variables. Its own use of MLflow gets that library's usual patience and output."""
+    """Return a trial's variables. Its own MLflow calls get the usual timeouts, retries and
+    output."""
     ours = ("MLFLOW_HTTP_", "MLFLOW_LOGGING_", "MLFLOW_SUPPRESS_", "TUNE_")
     kept = {
         k: v for k, v in os.environ.items() if not (k.startswith(ours) and DEFAULTS.get(k) == v)

@@ -27,14 +27,16 @@ def disk_full(cause: object) -> SweepError:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """By the message, since torch, safetensors and SQLite each wrap it in a type of their own."""
+    """Tell a full disk by its message, since each library wraps it in a type of its own."""
     signs = ("No space left on device", "Disk quota exceeded", "database or disk is full")
     return any(sign in str(error) for sign in signs)
 
 
 def disk_trouble(folder: Path) -> str:
-    """What keeps a database from working in this folder, if a try shows it. SQLite says only
-    "disk I/O error", of an exceeded quota and of a file system without locks alike."""
+    """Try out locking and writing in a folder, and return what fails, if anything does.
+
+    SQLite says only "disk I/O error", both of an exceeded quota and of a file system without locks.
+    """
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             try:

@@ -25,7 +25,7 @@ class Ledger:
     """SQLite's default rollback journal is kept: WAL does not work on network file systems."""
 
     def __init__(self, folder: Path, *, write: bool = False) -> None:
-        """Only a writer brings an older format up to date. A reader migrates a copy in memory."""
+        """Open the ledger. A writer brings an older format up to date; a reader migrates a copy."""
         self.folder = folder
         file = folder.absolute() / FILE
         if not write and not file.is_file():
@@ -92,12 +92,12 @@ class Ledger:
         return self._db.execute(query, (trial.id,)).fetchone()[0] or trial.started
 
     def updates(self, trial_id: int, start: int = 0) -> list[tuple[float, Update]]:
-        """Each with the time at which it first arrived."""
+        """Return a trial's updates, each with the time at which it first arrived."""
         query = "SELECT time, content FROM updates WHERE trial = ? AND step >= ? ORDER BY step"
         return [(at, json.loads(text)) for at, text in self._db.execute(query, (trial_id, start))]
 
     def predictions(self) -> Iterator[tuple[int, str, str, dict[str, Any]]]:
-        """Trial, metric, the digest of its examples, and its values and facts."""
+        """Yield each stored set of predictions as its trial, metric, examples' digest and data."""
         for *keys, data in self._db.execute("SELECT * FROM predictions ORDER BY rowid"):
             yield keys[0], keys[1], keys[2], _unpack(data)
 

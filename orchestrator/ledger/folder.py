@@ -40,7 +40,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def is_running(folder: Path) -> bool:
-    """Asks without writing, which filelock cannot do."""
+    """Return whether a driver holds the lock. Unlike filelock, this needs no right to write."""
     try:
         with (folder / LOCK).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

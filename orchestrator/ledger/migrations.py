@@ -125,7 +125,7 @@ FORMAT_VERSION = len(MIGRATIONS)
 
 
 def migrate(db: sqlite3.Connection, version: int) -> None:
-    """In one transaction, so a crash leaves the ledger as it was."""
+    """Apply the missing steps in one transaction, so that a crash leaves the ledger as it was."""
     with db:
         db.execute("BEGIN IMMEDIATE")
         for step in MIGRATIONS[version:]:

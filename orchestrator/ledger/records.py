@@ -99,7 +99,8 @@ class Layout(BaseModel):
         return budgets if self.margin else budgets | {"seeds": self.most_seeds}
 
     def studies(self) -> dict[str, tuple[ArmLayout, Study]]:
-        """By id. Arms with equal settings share a study, which is listed under the first."""
+        """Return each study by its id. One that arms with equal settings share has the first
+        arm."""
         found: dict[str, tuple[ArmLayout, Study]] = {}
         for arm in self.arms:
             for study in arm.studies:

@@ -86,7 +86,7 @@ class Sampler:
         return existing(self.ranges, point | {stretch.key: stretch.at(place)})
 
     def _random_point(self, number: int, attempt: int) -> Config:
-        """Each key has its own stream, so arms with different keys agree on those they share."""
+        """Draw a point. Each key has its own stream, so arms agree on the keys that they share."""
         blank = create_trial(state=TrialState.RUNNING)
         return {
             key: samplers.RandomSampler(
@@ -96,9 +96,11 @@ class Sampler:
         }
 
     def _stratum(self, key: str, number: int, attempt: int) -> distributions.BaseDistribution:
-        """TPE's first trials each take a slice of their own of every real, stepped or log range.
-        Drawn freely, so few would often all miss the good region. The slices do not depend on
-        the other keys."""
+        """Return the slice of a range that a random trial of TPE draws from.
+
+        Its first trials each take another slice. Drawn freely, so few would often all miss the good
+        region. The slices do not depend on the other keys.
+        """
         whole, searched = self.distributions[key], self.ranges[key]
         sliced = searched.size == math.inf or searched.step or searched.log
         if self.spec.sampler != "tpe" or attempt or not sliced:

@@ -16,7 +16,7 @@ def replicate_numbers(count: int, named: Sequence[int]) -> Sequence[int]:
 
 
 def training_seed(root: int, phase: str, number: int) -> int:
-    """Search trials share one seed. Each replicate has a fresh one."""
+    """Return a trial's seed. Search trials share one, and each replicate has a fresh one."""
     if number < 0:
         return -1 - number
     return derive_seed(root, phase) if phase == "search" else derive_seed(root, phase, number)

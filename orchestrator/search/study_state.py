@@ -105,7 +105,7 @@ class StudyState:
         return Schedule(slots, ranges, 0, is_cut)
 
     def _leader(self, slots: Sequence[Slot]) -> TrialRecord | None:
-        """A pruned trial leads only if every trial that ran longer failed or diverged."""
+        """Return the best search trial. A pruned one leads only if all that ran longer broke."""
         found = [each.trial for each in slots if each.trial and each.phase == "search"]
         return best(found, self.mode) or best(found, self.mode, "pruned")
 
@@ -168,7 +168,7 @@ class StudyState:
 
 
 def _weights_key(replicate: TrialRecord) -> int:
-    """A sweep that was settled in rounds kept one model for all of them."""
+    """Return what a replicate shares its one kept model with: its winner, or all old rounds."""
     return -1 if replicate.round and replicate.winner else replicate.winner
 
 

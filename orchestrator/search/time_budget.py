@@ -36,7 +36,7 @@ class Costs:
             self.prunable[each.study.id] = fmean(first or whole) + OVERHEAD_SECONDS
 
     def replicate(self, study: StudyState) -> float:
-        """A replicate repeats the winner, which may be much slower or quicker than most trials."""
+        """Return the seconds of a replicate. Its winner may be far slower than most trials."""
         known: Sequence[TrialRecord | None] = [*study.replicates] or [study.leader]
         seconds = [trial.seconds for trial in known if trial and trial.state == "complete"]
         return fmean(seconds) + OVERHEAD_SECONDS if seconds else self.whole[study.study.id]

@@ -30,7 +30,7 @@ class Arm:
     across: Config  # its group's values, by dotted key
 
     def spellings(self, key: str) -> list[str]:
-        """The places in the spec from which this arm may have got a setting."""
+        """Return the places in the spec from which this arm may have got a setting."""
         own = [] if self.ablated else [f"arms.{self.name}", f"arms.{self.name}.search"]
         sections = [*own, "ablate", "across", "search", "base"]
         return [f"{section}.{key}" for section in sections]
@@ -51,12 +51,12 @@ def value_names(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def arm_label(group: str, name: str) -> str:
-    """An arm's name is its own only within its group."""
+    """Return a name for an arm that no arm of another group has."""
     return f"{group}: {name}" if group else name
 
 
 def list_arms(spec: Spec, places: Places) -> list[Arm]:
-    """Every arm of the first group, then of the next."""
+    """Return every arm of the first group, then those of the next, and so on."""
     search = _ranges(spec.search, "search", places)
     for key in search:
         for section, varied in (("ablated", spec.ablate), ("in across", spec.across)):
@@ -116,7 +116,7 @@ def _under_fixed_settings(arm: Arm) -> dict[str, Range]:
 
 
 def across_hints(arms: list[Arm]) -> list[str]:
-    """A notice, if the arms of a group seem to be different data sets."""
+    """Return a notice if the arms of a group seem to be different data sets."""
     named: dict[str, set[str]] = {}
     for arm in arms:
         for key, value in flatten(arm.overrides).items():

@@ -51,7 +51,7 @@ class ConfigSpace:
         return _checked_parts(self.loaded, self.arm, params)[self.part]
 
     def allows(self, key: str, value: Any) -> bool:
-        """Whether the trainable's check accepts this value of a searched key."""
+        """Return whether the trainable's check accepts this value of a searched key."""
         try:
             first = _points(self.loaded, self.arm, self.ranges)[0]
             self.config(first | prerequisites(self.ranges, key) | {key: value})
@@ -60,7 +60,7 @@ class ConfigSpace:
         return True
 
     def fixed(self, config: Config) -> Config:
-        """By dotted key, the settings that are not searched and have an effect."""
+        """Return the settings that are not searched and have an effect, by dotted key."""
         others = [*self.ranges, *self.unused]
         leaves = flatten_to(config, self.ranges)
         return {key: value for key, value in leaves.items() if not is_within(key, others)}
@@ -103,7 +103,8 @@ def list_spaces(loaded: LoadedSpec, arms: list[Arm]) -> list[ConfigSpace]:
 
 
 def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpace]:
-    """The same arms for --quick. What arms differ in, and what --set gave, is kept."""
+    """Return the arms scaled down for --quick. What they differ in, and what --set gave, is
+    kept."""
     given: Config = {key: getattr(loaded.spec, key) or most for key, most in QUICK_BUDGET.items()}
     budget: Config = {
         key: given[key][:most] if isinstance(given[key], list) else min(given[key], most)
@@ -138,7 +139,7 @@ def scale_down(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> list[ConfigSpac
 
 
 def _with_settings(spec: Spec, spaces: list[ConfigSpace], added: dict[str, Config]) -> Spec:
-    """A spec that says what ran. Where arms got different settings, it has to list them."""
+    """Return a spec that says what ran. If arms got different settings, it lists the arms."""
     first, *others = added.values()
     common = {key: value for key, value in first.items() if all(key in own for own in others)}
     changes: dict[str, Any] = {"base": merge(spec.base, common)}
@@ -153,8 +154,8 @@ def _with_settings(spec: Spec, spaces: list[ConfigSpace], added: dict[str, Confi
 
 
 def _agreed(wishes: list[Config]) -> Config:
-    """One scale for all arms, or they would differ in more than before: the least of each number,
-    and anything else only if every arm asks for it."""
+    """Return one scale for all arms, so that they differ in no more than before: the least of each
+    number, and any other value only if every arm asks for it."""
     agreed = {}
     for key in dict.fromkeys(key for wish in wishes for key in wish):
         values = [wish[key] for wish in wishes if key in wish]
@@ -175,8 +176,11 @@ def _first_config(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> CheckedConfig
 
 
 def _points(loaded: LoadedSpec, arm: Arm, ranges: Ranges) -> list[Config]:
-    """One point of the space, then each other probe of each key in turn. An invalid point gives
-    way to a valid one. If there is none at all, the first stays, so that its error is shown."""
+    """Return points that stand for a space: a first one, and then each other probe of each key.
+
+    An invalid point gives way to a valid one. If there is none at all, the first stays, so that its
+    error is shown.
+    """
     first = {key: searched.probes()[0] for key, searched in ranges.items()}
     others = [
         prerequisites(ranges, key) | {key: value}
@@ -240,7 +244,7 @@ def _without_absent_stages(loaded: LoadedSpec, arm: Arm) -> Ranges:
 
 
 def _why_unused(key: str, spaces: list[ConfigSpace]) -> str | None:
-    """The reason, if the key has an effect in none of the spaces."""
+    """Return the reason why a key has no effect, if it has none in any of the spaces."""
     reasons = [next((s.unused[k] for k in lineage(key) if k in s.unused), None) for s in spaces]
     return reasons[0] if reasons and all(reasons) else None
 

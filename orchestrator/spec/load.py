@@ -39,7 +39,7 @@ class LoadedSpec:
         return [Path(name) for name in self.spec.watch]
 
     def as_yaml(self) -> str:
-        """The spec with its defaults filled in, which runs from any folder."""
+        """Return the spec with its defaults filled in, in a form that runs from any folder."""
         spec, fixed = self.spec, flatten(self.spec.base)
         overruled = [] if spec.arms else [key for key in self.inherited if key in spec.ablate]
         overruled += [key for key in self.inherited if key in spec.across]
@@ -95,7 +95,7 @@ def load_spec(
 
 
 def load_table_style(stored: TableStyle, file: Path | None, overrides: Sequence[str]) -> TableStyle:
-    """The `table` key of a file, or else the stored one, with `--set table.KEY=VALUE` over it."""
+    """Return a file's `table` key, or else the stored one, with `--set` laid over it."""
     kept = {"table": stored.model_dump(exclude_defaults=True)}
     stack = layers.file_layers(locate_spec(file)) if file else [_mapping_layer(kept)]
     if not any("table" in layer.document for layer in stack):

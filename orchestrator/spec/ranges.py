@@ -161,7 +161,7 @@ def _start(written: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def is_range(written: Any) -> bool:
-    """Tells a range, perhaps misspelt, from a mapping of nested keys."""
+    """Tell a range, perhaps misspelt, from a mapping of nested keys."""
     if not isinstance(written, dict) or any(isinstance(v, list) for v in written.values()):
         return True
     return all(isinstance(written.get(end), int | float) for end in ("min", "max"))
@@ -256,7 +256,7 @@ def _with_step(searched: Range, step: Any) -> Range:
     if stepped.size > 10**15:
         raise InputError(f"has too small a step, {step}. Leave it out.")
     if (last := stepped.value(int(stepped.size) - 1)) != high:
-        ends = [last] * (last != low) + [stepped.value(int(stepped.size))]
+        ends = ([last] if last != low else []) + [stepped.value(int(stepped.size))]
         nearest = " or ".join(map(str, ends))
         raise InputError(f"never reaches {high} from {low} in steps of {step}. End at {nearest}.")
     return stepped

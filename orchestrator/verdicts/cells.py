@@ -79,7 +79,8 @@ def mode_of(metric: str, cells: Mapping[str, Cell], results: Results) -> str:
 
 
 def read_cell(arm: ArmResult, metric: str, split: str) -> Cell:
-    """A seed counts once every study that scores the metric has completed it."""
+    """Return an arm's scores in one metric. A seed counts once every study that scores the metric
+    has completed it."""
     studies = studies_of(arm, metric, split)
     by_seed = [
         {t.seed: t for t in completed(study) if reported(t, metric, split) is not None}
@@ -120,7 +121,7 @@ def reported(trial: TrialResult, metric: str, split: str) -> float | None:
 def stored_predictions(
     replicates: Sequence[Sequence[TrialResult]], metric: str
 ) -> dict[str, list[Predictions]]:
-    """The metric's own predictions or, for `overall`, those of every task."""
+    """Return the predictions behind a metric, by task. Those of `overall` are every task's."""
     by_seed = [joined_predictions(trials) for trials in replicates]
     if not by_seed:
         return {}
@@ -138,7 +139,11 @@ def is_usable(stored: Predictions) -> bool:
 def score_again(
     tasks: Mapping[str, Sequence[Predictions]], metric: str, seeds: Sequence[int]
 ) -> Measurement | None:
-    """None without predictions, or if each seed has its own rows: seed noise then has theirs."""
+    """Score the stored predictions, to learn how each row moves the score.
+
+    Return None if there are none, or if each seed has rows of its own. The variation between seeds
+    then includes that of the rows.
+    """
     if not tasks or not all(on_fixed_rows(stored) for stored in tasks.values()):
         return None
     terms, offset = [], 0.0
@@ -161,7 +166,7 @@ def score_again(
 
 
 def share_of(stored: Predictions) -> tuple[float, float]:
-    """The offset and weight with which a task counts in `overall`."""
+    """Return the offset and weight with which a task counts in `overall`."""
     return share_of_overall(stored.examples.scorer, stored.facts.get("span", 1.0))
 
 
@@ -170,7 +175,7 @@ def on_fixed_rows(stored: Sequence[Predictions]) -> bool:
 
 
 def stacked(stored: Sequence[Predictions]) -> np.ndarray:
-    """[seeds, examples], and an axis of classes for a multilabel task."""
+    """Return predictions as [seeds, examples], with an axis of classes for a multilabel task."""
     return np.array([entry.values for entry in stored], dtype=float)
 
 
@@ -187,27 +192,28 @@ def bounds_of(
 
 
 def on_same_rows(cell: Cell, other: Cell) -> bool:
-    """Without stored predictions nothing is known of the rows, and they are taken to be equal."""
+    """Return whether two arms were scored on the same rows. Without predictions, assume so."""
     if not cell.tasks or not other.tasks:
         return True
     return all(cell.rows(seed) == other.rows(seed) for seed in cell.seeds if seed in other.seeds)
 
 
 def val_objective(arm: ArmResult) -> float:
-    """The replicates' mean val score, on which arms are ranked. NaN until each study has one."""
+    """Return the replicates' mean val score, or NaN until each study has one."""
     by_study = [[t.objective for t in completed(s) if t.objective is not None] for s in arm.studies]
     return float(np.mean([np.mean(scores) for scores in by_study])) if all(by_study) else np.nan
 
 
 def ranked_on_val(results: Results) -> list[ArmResult]:
-    """The arms that have a result, best first."""
+    """Return the arms that have a result, best first."""
     scores = {arm.name: val_objective(arm) for arm in results.arms}
     arms = [arm for arm in results.arms if np.isfinite(scores[arm.name])]
     return sorted(arms, key=lambda arm: scores[arm.name], reverse=results.mode == "max")
 
 
 def has_collapsed(predictions: Predictions) -> bool:
-    """One answer for all examples, or for 95% where the labels vary ten times as much."""
+    """Return whether a model gives one answer to all examples, or to 95% of them where the labels
+    vary ten times as much."""
     examples, values = predictions.examples, predictions.values
     labels = labels_of(examples)
     if examples.scorer == "mean" or np.ptp(labels) == 0:
@@ -222,6 +228,6 @@ def share_of_others(classes: np.ndarray) -> float:
 
 
 def learned_nothing(cell: Cell) -> bool:
-    """Whether, in every task behind the score, most replicates collapsed."""
+    """Return whether most replicates collapsed, in every task behind the score."""
     shares = [np.mean([has_collapsed(entry) for entry in stored]) for stored in cell.tasks.values()]
     return bool(shares and min(shares) > 0.5)

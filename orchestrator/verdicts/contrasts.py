@@ -60,8 +60,8 @@ def paired_sum(results: Results, terms: Terms) -> Estimate:
 
 
 def is_paired(results: Results, cells: Sequence[Cell]) -> bool:
-    """Runs from elsewhere are paired only if the arms have the same seeds, so that a difference
-    is that of the means beside it."""
+    """Return whether the arms are compared seed by seed. Runs from elsewhere are only if they have
+    the same seeds, so that a difference is that of the means beside it."""
     return not results.sources or len({frozenset(c.seeds) for c in cells if c.seeds}) <= 1
 
 

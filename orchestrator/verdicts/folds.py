@@ -14,13 +14,13 @@ SUMMED_FACTS = ("cut_texts", "shared_texts")
 
 
 def fold_of(study: StudyResult) -> int:
-    """From 1; 0 if the study is no fold, or has no predictions yet."""
+    """Return a study's fold, from 1. It is 0 without folds, or before any predictions."""
     facts = (each.facts for trial in study.replicates for each in trial.predictions.values())
     return next(facts, Facts()).get("fold", 0)
 
 
 def joined_predictions(trials: Sequence[TrialResult]) -> dict[str, Predictions]:
-    """By task, for the replicates of one seed. A task's folds become one set of rows."""
+    """Return the predictions of one seed's replicates by task, with folds joined into one set."""
     by_task: dict[str, list[Predictions]] = {}
     for task, stored in (item for trial in trials for item in trial.predictions.items()):
         by_task.setdefault(task, []).append(stored)
@@ -39,8 +39,11 @@ def _joined(parts: list[Predictions]) -> Predictions:
 
 
 def on_one_scale(scorer: str, folds: list[np.ndarray]) -> list[np.ndarray]:
-    """A correlation leaves each model free in its scale. Joined as they are, the folds'
-    predictions would correlate less than any one model's do."""
+    """Give the folds' predictions the same mean and spread, if they are scored by a correlation.
+
+    Each model is free in its scale, so joined as they are, they would correlate less than any one
+    model's predictions do.
+    """
     if (SCORERS[scorer].answers, SCORERS[scorer].mode) != ("numbers", "max"):
         return folds
     centre, spread = np.mean([[fold.mean(), fold.std()] for fold in folds], axis=0)

@@ -141,7 +141,7 @@ class Results:
         return self.looks if self.looks and self.looks.margin else None
 
     def groups(self) -> list["Results"]:
-        """Each group as a sweep of its own. Arms are compared only in one of these."""
+        """Return each group as a sweep of its own. Arms are compared only within one of these."""
         names = dict.fromkeys(arm.group for arm in self.arms)
         if self.group or not any(names):
             return [self]

@@ -21,7 +21,7 @@ SearchedRange = Mapping[str, Any]
 
 
 def edges(study: StudyResult) -> dict[str, str]:
-    """The winner's settings that lie at an end of their range: key -> "lower" or "upper"."""
+    """Map each of the winner's settings that lies at an end of its range to "lower" or "upper"."""
     winner = study.winner or {}
     ends = {key: end_of(winner[key], study.space[key]) for key in study.space if key in winner}
     return {key: end for key, end in ends.items() if end}
@@ -50,10 +50,11 @@ def is_number(value: Any) -> bool:
 
 
 def importances(study: StudyResult, mode: str) -> dict[str, float]:
-    """For each setting alone, the adjusted share of the variance in the trials' ranks that a
-    parabola in it explains (for a choice, a mean per value). Chance gives 0 on average.
+    """Return the share of the variance in the trials' ranks that each setting explains alone.
 
-    Empty unless some setting explains more than chance would: the shares are then all noise."""
+    The fit is a parabola, or for a choice a mean per value, and is adjusted so that chance gives 0
+    on average. Return nothing unless some setting explains more than chance would.
+    """
     trials = [trial for trial in study.search if trial.state != "failed"]
     ranks = ranks_of(trials, mode)
     if not study.space or len(trials) < FEWEST_FOR_IMPORTANCE or np.ptp(ranks) == 0:
@@ -75,8 +76,9 @@ def importances(study: StudyResult, mode: str) -> dict[str, float]:
 
 
 def ranks_of(trials: Sequence[TrialResult], mode: str) -> np.ndarray:
-    """Higher is better. A pruned trial's score is from earlier in training, so it is compared
-    only with those pruned at the same update. Diverged trials come last."""
+    """Rank the trials, so that higher is better. A pruned trial's score is from earlier in
+    training, so it is compared only with those pruned at the same update. Diverged trials come
+    last."""
 
     def standing(trial: TrialResult) -> tuple[float, float]:
         if trial.state == "diverged" or trial.objective is None:
@@ -98,7 +100,7 @@ def regressors(values: Sequence[Any], searched: Range) -> np.ndarray:
 
 
 def expected_best(study: StudyResult, mode: str) -> dict[int, float]:
-    """The expected best val score of 1, 2, ... trials drawn at random from those that ran
+    """Return the expected best val score of 1, 2, ... trials drawn at random from those that ran
     (Dodge et al. 2019). A trial with no score used up budget, and counts as the worst."""
     scores = [trial.objective for trial in scored_trials(study)]
     if not scores:

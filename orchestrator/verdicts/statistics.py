@@ -61,11 +61,11 @@ class Estimate:
         return bool(np.isfinite(self.example_freedom))
 
     def without_luck(self) -> "Estimate":
-        """For the settings that the searches found."""
+        """Return the estimate for the settings that the searches found."""
         return replace(self, luck_variance=0.0)
 
     def margin(self, alpha: float | np.ndarray = ALPHA) -> np.ndarray:
-        """Half an interval's width. Each variance gets the t quantile of its own degrees of
+        """Return half an interval's width. Each variance gets the t quantile of its own degrees of
         freedom: pooling them, as Welch does, trusts three seeds too much when they agree."""
         # The examples are the same at every look, so they get the whole error rate.
         parts = (
@@ -81,7 +81,7 @@ class Estimate:
     def interval(
         self, bounds: tuple[float, float] | None = None, alpha: float = ALPHA
     ) -> tuple[np.ndarray, np.ndarray]:
-        """With bounds it leans away from the nearer one, as Wilson's interval does."""
+        """Return the interval's ends. It leans away from the nearer bound, as Wilson's does."""
         if bounds is None:
             return self.mean - self.margin(alpha), self.mean + self.margin(alpha)
         if bounds[1] == np.inf:  # an error's noise grows with its size, so it is even in logs
@@ -103,7 +103,7 @@ class Estimate:
         return float(low), float(high)
 
     def p_value(self) -> np.ndarray:
-        """Two-sided, against a mean of 0: the level at which the interval just reaches 0."""
+        """Return the two-sided level at which the interval just reaches 0."""
         if np.isnan(self.seed_variance).all():
             return np.full_like(self.mean, np.nan)
         low, high = np.full_like(self.mean, np.log(SMALLEST_P)), np.zeros_like(self.mean)
@@ -114,11 +114,12 @@ class Estimate:
         return np.exp(high)
 
     def detectable(self, comparisons: int) -> np.ndarray:
-        """The true difference that would get a verdict in about POWER of such sweeps."""
+        """Return the true difference that would get a verdict in about POWER of such sweeps."""
         return self.margin(ALPHA / comparisons) + replace(self, share=1).margin(2 * (1 - POWER))
 
     def with_seeds(self, seeds: int) -> "Estimate":
-        """What to expect of another number of seeds, if the variances are as they were seen."""
+        """Return what to expect of another number of seeds, if the variances are as they were
+        seen."""
         shrink = self.seeds / seeds
         return replace(
             self,
@@ -133,7 +134,7 @@ def t_squared(freedom: float, alpha: float | np.ndarray) -> np.ndarray:
 
 
 def is_constant(scores: np.ndarray) -> bool:
-    """Up to the rounding of single-precision arithmetic."""
+    """Return whether several scores are equal, up to the rounding of single precision."""
     return len(scores) > 1 and bool(np.ptp(scores) <= 1e-6 * np.abs(scores).max())
 
 
@@ -167,8 +168,8 @@ def measure(
 
 
 def combine(terms: Sequence[tuple[float, Measurement]]) -> Measurement:
-    """A weighted sum, paired on the seeds that all terms have. Influences on one evaluation set
-    add up, so what two arms share cancels. If a term has none, the sum has none."""
+    """Return a weighted sum, paired on the seeds that all terms have. Influences on one evaluation
+    set add up, so what two arms share cancels. If a term has no influences, the sum has none."""
     places = [{seed: at for at, seed in enumerate(term.seeds)} for _, term in terms]
     seeds = tuple(seed for seed in places[0] if all(seed in own for own in places))
     scores, influences = [], dict[Hashable, Influence]()
@@ -190,7 +191,8 @@ def difference(arm: Measurement, baseline: Measurement) -> Measurement:
 
 
 def estimate(measurement: Measurement) -> Estimate:
-    """Seeds and examples as crossed random effects. With one seed, all but the mean is NaN."""
+    """Estimate a mean and its variances, with seeds and examples as crossed random effects. With
+    one seed, all but the mean is NaN."""
     seeds, scores = len(measurement.seeds), measurement.scores
     mean = scores.mean(-1) if seeds else np.full(scores.shape[:-1], np.nan)
     if seeds < 2:
@@ -215,8 +217,8 @@ def estimate(measurement: Measurement) -> Estimate:
 
 
 def estimate_unpaired(terms: Sequence[tuple[float, Measurement]]) -> Estimate:
-    """A weighted sum of means over different seeds, with seed noise only. It has the degrees of
-    freedom of the smallest sample, which is more cautious than Welch's test."""
+    """Estimate a weighted sum of means over different seeds, with seed noise only. It has the
+    degrees of freedom of the smallest sample, which is more cautious than Welch's test."""
     parts = [(weight, estimate(Measurement(m.seeds, m.scores))) for weight, m in terms]
     mean = np.sum([weight * part.mean for weight, part in parts], axis=0)
     variance = np.sum([weight**2 * part.seed_variance for weight, part in parts], axis=0)
@@ -227,12 +229,12 @@ def estimate_unpaired(terms: Sequence[tuple[float, Measurement]]) -> Estimate:
 
 
 def unseen_failure_rate(seeds: int) -> float:
-    """The highest rate of failures that this many runs without one do not rule out."""
+    """Return the highest rate of failures that this many runs without one do not rule out."""
     return 1 - ALPHA ** (1 / seeds)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's adjusted p-values along the last axis. A NaN is no test, and stays NaN."""
+    """Return Holm's adjusted p-values along the last axis. A NaN is no test, and stays NaN."""
     order = p_values.argsort(-1)
     tests = np.isfinite(p_values).sum(-1, keepdims=True)
     scaled = np.take_along_axis(p_values, order, -1) * (tests - np.arange(p_values.shape[-1]))
