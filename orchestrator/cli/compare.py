@@ -1,16 +1,14 @@
 """`orchestrate compare`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from orchestrator.cli import file_options, options
-from orchestrator.cli.report import print_table, restyled
+from orchestrator.cli.output import Json
+from orchestrator.cli.report import print_results, restyled
 from trainables.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 WRITTEN = ("trials.csv", "ablation.csv")
 
@@ -55,6 +53,7 @@ def compare(
     tracking_uri: Annotated[
         str | None, Option(envvar="MLFLOW_TRACKING_URI", help="Where the MLflow experiment is")
     ] = None,
+    as_json: Json = False,
     table: options.Table = None,
     overrides: options.TableOverrides = None,
     format: file_options.Format = None,
@@ -92,8 +91,8 @@ def compare(
     found = SourceReader(request.columns(), given, path, tracking_uri, _experiment).read(sources)
     name = found[0].name if len(found) == 1 else to.absolute().name
     results = restyled(compared(found, request, name), table, overrides or ())
-    print_table(results, write_reports(results, to))
-    logger.info("Report: %s", to / "report.md")
+    write_reports(results, to)
+    print_results(results, to, as_json)
 
 
 def _status(written: str) -> tuple[str, str]:

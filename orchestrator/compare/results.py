@@ -16,6 +16,7 @@ from orchestrator.reports.summary import notices
 from orchestrator.spec.arms import arm_label, row_name, value_name
 from orchestrator.spec.directions import known_range
 from orchestrator.spec.limits import MAX_ARMS
+from orchestrator.verdicts.looks import Looks
 from orchestrator.verdicts.results import ArmResult, Results
 from orchestrator.wording import counted, listed, quoted
 from trainables.errors import InputError, suggest
@@ -36,6 +37,7 @@ def compared(sources: Sequence[Source], request: Request, name: str) -> Results:
     arms = _arms(by_arm, sources, request, ReplicateRule.of(runs, request))
     baseline, main = _baseline(list(arms), sources, request), request.metrics[0]
     groups = {group: own[0].group for (group, _), own in by_arm.items() if group}
+    is_one_sweep = len(sources) == 1 and sources[0].is_sweep
     rows = []
     for key in sorted(arms, key=lambda key: [*groups, ""].index(key[0])):
         (group, arm_name), arm, values = key, arms[key], by_arm[key][0].arm
@@ -46,7 +48,8 @@ def compared(sources: Sequence[Source], request: Request, name: str) -> Results:
                 settings={**values, **arm.chosen},
                 studies=arm.studies(),
                 group=group,
-                cautions=_cautions(arm, arms[group, baseline], request),
+                cautions=_cautions(arm, arms[group, baseline], request, is_one_sweep),
+                luck=arm.luck,
             )
         )
     return Results(
@@ -58,6 +61,7 @@ def compared(sources: Sequence[Source], request: Request, name: str) -> Results:
         sampler=_sampler(sources),
         directions={metric.name: metric.mode for metric in request.metrics if metric.mode},
         across=groups,
+        looks=_shared_looks(sources),
         notices=[
             *(f"Left out: {counted(count, 'run')} {why}." for why, count in left_out.items()),
             *(notice for source in sources for notice in source.notices),
@@ -136,13 +140,17 @@ def _has_choice(arm: Arm, request: Request) -> bool:
     return bool(arm.chosen) or any(run.logged and column in run.logged.repeated for run in arm.runs)
 
 
-def _cautions(arm: Arm, baseline: Arm, request: Request) -> dict[str, list[str]]:
+def _cautions(
+    arm: Arm, baseline: Arm, request: Request, is_one_sweep: bool
+) -> dict[str, list[str]]:
     """Return the facts behind the flags that only `compare` can raise."""
     chooser = request.select.name if request.select and _has_choice(arm, request) else None
     tuning = f"{counted(arm.tried, 'setting')} against the baseline's {baseline.tried}"
+    # Within a sweep, only an appeal makes one search longer, and that is by design.
+    is_equal = arm.tried == baseline.tried or (is_one_sweep and not request.select)
     return {
         "duplicate-runs": arm.duplicates(),
-        "unequal-tuning": [] if arm.tried == baseline.tried else [tuning],
+        "unequal-tuning": [] if is_equal else [tuning],
         "chosen-on-score": [
             m.name for m in request.metrics if m.name == chooser or _ON_VAL.search(m.name)
         ],
@@ -174,6 +182,12 @@ def _baseline(arms: Sequence[ArmKey], sources: Sequence[Source], request: Reques
                 "Pass another --baseline, or leave the group out with --where."
             )
     return baseline
+
+
+def _shared_looks(sources: Sequence[Source]) -> Looks | None:
+    """Return the looks at which these sweeps may have stopped, so that the tests allow for them."""
+    looks = {s.sweep.looks if s.sweep and not s.sweep.settle else None for s in sources}
+    return looks.pop() if len(looks) == 1 else None
 
 
 def _sampler(sources: Sequence[Source]) -> str:
@@ -223,8 +237,10 @@ def _sweep_notices(sources: Sequence[Source], runs: Sequence[Run]) -> Iterator[s
     for source in sources:
         for notice in notices(source.sweep) if source.sweep else []:
             yield f"{source.name}: {notice}"
-    if any(run.trial.round for run in runs):
+    looks = [source.sweep.looks for source in sources if source.sweep and source.sweep.looks]
+    is_uncounted = any(each.first < each.last for each in looks) and not _shared_looks(sources)
+    if is_uncounted or any(run.trial.round for run in runs):
         yield (
-            "Some runs are from a sweep that added rounds until it had an answer. Its own report "
+            "Some runs are from a sweep that added seeds until it had an answer. Its own report "
             "allows for that, and these p-values do not."
         )

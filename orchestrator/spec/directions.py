@@ -87,7 +87,7 @@ def known_range(metric: str, scores: Iterable[float]) -> tuple[float, float]:
     """Return the range that a metric of this name has, provided that all the scores lie in it."""
     found = list(scores)
     for family in FAMILIES:
-        if re.search(rf"(?<![a-z])({family.words.replace(' ', '|')})(?![a-z])", metric.lower()):
+        if has_word(metric, family.words.replace(" ", "|")):
             for low, high in family.ranges:
                 if all(low <= score <= high for score in found):
                     return low, high

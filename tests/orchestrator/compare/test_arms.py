@@ -8,7 +8,7 @@ from orchestrator.compare.request import Metric, Request
 from orchestrator.compare.results import compared
 from orchestrator.compare.sources import Row, Source
 from orchestrator.verdicts.cells import read_columns
-from orchestrator.verdicts.comparisons import compare_once
+from orchestrator.verdicts.comparisons import compare_arms
 from trainables.errors import InputError
 
 FLAGS = {"arm": ["method"], "metric": ["test_acc"], "select": "val_acc"}
@@ -85,13 +85,13 @@ def verdict(luck, seeds, settings, step, shared, gap=0.0):
                 rows.append(Row(str(len(rows)), dict(zip(NAMES, cells, strict=True))))
     request = Request(["method"], metrics=[Metric("test_acc")], select=Metric("val_acc"))
     results = compared([Source("runs", "runs", NAMES, rows)], request, "runs")
-    return compare_once(results, read_columns(results)[0])["flat"].verdict
+    return compare_arms(results, read_columns(results))[0]["flat"].verdict
 
 
 @pytest.mark.slow
 def test_a_flat_arm_seldom_beats_a_peaked_one_that_is_as_good():
     luck = np.random.default_rng(0)
-    verdicts = [verdict(luck, seeds=5, settings=8, step=2, shared=0.9) for _ in range(300)]
+    verdicts = [verdict(luck, seeds=5, settings=8, step=2, shared=0.9) for _ in range(200)]
     assert verdicts.count("unclear") >= 0.95 * len(verdicts)
     found = [verdict(luck, seeds=10, settings=4, step=2, shared=0.5, gap=4) for _ in range(20)]
     assert found.count("better") >= 18

@@ -1,8 +1,10 @@
 """`orchestrate compare` makes a sweep's tables from runs that were made elsewhere."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,30 @@ def test_other_seeds_or_none_are_not_paired_and_it_is_said(run, text):
     welch = stats.ttest_ind(OURS, PLAIN, equal_var=False)
     assert ours.p_holm == pytest.approx(2 * stats.t.sf(welch.statistic, 3), rel=1e-4)
     assert (ours.verdict, ours.flags) == ("better", "unpaired")
+
+
+def test_a_difference_is_that_of_the_means_when_the_baseline_has_more_seeds(run):
+    plain, ours = run(CLEAN + "plain,4,0.9\nplain,5,0.91\n", **COLUMNS).itertuples()
+    assert ours.delta == pytest.approx(ours.mean - plain.mean)
+    assert (ours.verdict, ours.flags) == ("unclear", "unpaired")
+
+
+def test_json_is_all_that_is_printed(run, capsys):
+    run(CLEAN, **COLUMNS, as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    assert found["folder"].endswith("out")
+    assert '"verdict": "better"' in json.dumps(found)
+
+
+@pytest.mark.full
+def test_ten_times_the_seeds_take_about_ten_times_as_long(run):
+    def seconds(seeds):
+        rows = (f"{arm},{s},0.8{s * len(arm) % 97}" for arm in ("a", "bb") for s in range(seeds))
+        text, start = "\n".join(["method,seed,test_acc", *rows]), time.process_time()
+        run(text, **COLUMNS)
+        return time.process_time() - start
+
+    assert seconds(20_000) < 20 * seconds(2_000)
 
 
 @pytest.mark.parametrize(("sizes", "spread"), [((2, 2), 1), ((3, 10), 5), ((20, 20), 1)])
@@ -137,14 +163,24 @@ def test_settings_are_chosen_on_val_and_each_group_gets_its_own_verdict(run):
 def test_a_sweeps_own_runs_give_its_table(project, run):
     search = {"lr": {"loguniform": [1e-4, 1]}}
     project.write(ablate={"kind": ["bold", "careful"]}, across={"epochs": [1, 2]}, search=search)
-    project.drive("trials=2")
-    project.drive("trials=12", "seeds=2")
+    project.drive("trials=2", "seeds=2", "appeal=false")
+    project.drive("trials=3", "seeds=2", "appeal=false")
     own = orchestrator.load("runs/toy")
     assert own.trials["superseded"].any()
     Path("trials.csv").write_text(write.csv_text(own.trials))
     Tracker(project.sweep_folder, None).close()
     for source in ("trials.csv", "runs/toy", "mlflow:toy"):
         pd.testing.assert_frame_equal(run(source)[SCORES], own.ablation[SCORES], obj=source)
+
+
+@pytest.mark.slow
+def test_a_sweep_with_the_default_search_and_seeds_gives_its_table(project, run):
+    project.write(ablate={"kind": ["bold", "careful"]}, search={"lr": {"loguniform": [1e-4, 1]}})
+    project.drive("trials=12", "seeds=null")
+    own = orchestrator.load("runs/toy")
+    assert own.trials["phase"].eq("search").sum() > 24  # one arm had an appeal
+    pd.testing.assert_frame_equal(run("runs/toy")[SCORES], own.ablation[SCORES])
+    assert "unequal-tuning" not in " ".join(run.tables.ablation["flags"])
 
 
 def test_sweeps_keep_their_predictions_and_a_csv_claims_none(project, run):
