@@ -1,7 +1,5 @@
-import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -38,18 +36,6 @@ def test_every_hook_is_listed():
     page = (ROOT / "docs" / "trainables.md").read_text()
     hooks = re.findall(r"def (train_\w+)", (ROOT / "trainables" / "contract.py").read_text())
     assert sorted(re.findall(r"^\| `(train_\w+)", page, re.MULTILINE)) == sorted(hooks)
-
-
-@pytest.mark.parametrize(("status", "ends_with", "printed"), [(75, 0, "requeue 7"), (2, 2, "")])
-def test_the_slurm_recipe_requeues_only_at_the_time_limit(tmp_path, status, ends_with, printed):
-    for name, body in [("orchestrate", f'echo "$@" >&2; exit {status}'), ("scontrol", 'echo "$@"')]:
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    recipe = ["bash", ROOT / "docs/recipes/slurm.sbatch", "my.yaml"]
-    done = subprocess.run(recipe, env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.strip()) == (ends_with, printed)
-    assert parsed(done.stderr.split())["time_limit"] == "3h50m"
 
 
 def test_the_kuberay_recipe_runs_a_command_that_we_accept():

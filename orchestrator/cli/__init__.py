@@ -22,6 +22,7 @@ from orchestrator.cli import (
     report,
     specs,
     status,
+    submit,
     sweep,
     ui,
 )
@@ -37,6 +38,8 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(sweep.sweep)
+app.command()(submit.submit)
+app.command()(submit.cancel)
 app.command()(plan.plan)
 app.command()(report.report)
 app.command()(compare.compare)

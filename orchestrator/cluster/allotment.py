@@ -67,7 +67,7 @@ class Allotment:
         return free + extra > 1 - 1e-9
 
     def give(self, work: Work) -> Share:
-        share, key = self._usual(work), _key(work)
+        share, key = self._usual(work), key_of(work)
         if key in self.roomier and self.roomier[key].gpu > share.gpu:
             share = self.roomier[key]
             self.unstarted_retries.add(key)
@@ -76,14 +76,14 @@ class Allotment:
         return share
 
     def note_start(self, work: Work) -> None:
-        self.unstarted_retries.discard(_key(work))
+        self.unstarted_retries.discard(key_of(work))
 
     def release(self, work: Work) -> None:
         self.note_start(work)
-        self.counts[self.given.pop(_key(work))] -= 1
+        self.counts[self.given.pop(key_of(work))] -= 1
 
     def note_use(self, work: Work, use: GpuUse) -> None:
-        share = self.given[_key(work)]
+        share = self.given[key_of(work)]
         self.use += use.for_share(share.gpu)
         if self.began_alone and work.phase != "prepare":
             self.use_alone += use
@@ -93,10 +93,10 @@ class Allotment:
     def make_room(self, work: Work, error: str) -> bool:
         """Return whether the work ran out of memory on a GPU that it shared. If so, its next
         attempt shares that GPU with half as many others."""
-        most = self.given[_key(work)].per_gpu // 2
+        most = self.given[key_of(work)].per_gpu // 2
         if not most or not any(sign in error.lower() for sign in CROWDED):
             return False
-        self.roomier[_key(work)] = with_gpu(self.spec, self.nodes, gpu_share(most))
+        self.roomier[key_of(work)] = with_gpu(self.spec, self.nodes, gpu_share(most))
         self._share_less(work, most, "A shared GPU ran out of memory")
         return True
 
@@ -114,5 +114,5 @@ class Allotment:
                 self.for_trials = share
 
 
-def _key(work: Work) -> Key:
+def key_of(work: Work) -> Key:
     return work.phase == "prepare", work.id

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from orchestrator.cluster import connection
 from orchestrator.cluster.allotment import Allotment
+from orchestrator.cluster.slurm.pool import Pool
+from orchestrator.cluster.slurm.roster import Demand
 from orchestrator.execution.backend import Tick, Workers
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Order, Work, WorkerSetup
@@ -18,7 +20,7 @@ from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import WORK
 from orchestrator.ledger.gpu_use import GpuUse, sharing_advice
-from orchestrator.planning.placement import Share, slots
+from orchestrator.planning.placement import Node, Share, slots
 from orchestrator.planning.resolution import Sweep
 from trainables.errors import InputError
 
@@ -32,47 +34,67 @@ NEEDS_STORAGE = (
 
 @dataclasses.dataclass(frozen=True)
 class RayBackend:
-    address: str | None = None  # of an existing cluster; otherwise one is started
+    """Runs trials on the cluster at `address`, or on Slurm's workers if this process is the driver
+    of a submitted sweep, or else on a cluster of this one machine.
+
+    Ray reads its variables on import, so what imports it is imported once they are set.
+    """
+
+    address: str | None = None
     storage: str | None = None
 
     @contextlib.contextmanager
     def start(
         self, sweep: Sweep, sweep_id: str, trials: int, stop: StopSignal
     ) -> Iterator[Workers]:
-        with (
-            connection.existing_cluster(self.address, sweep.folder)
-            if self.address
-            else connection.embedded_cluster(sweep.folder, stop.check)
-        ) as temporary:
-            with stop.listening():  # again, since Ray sets a handler of its own as it starts
-                storage = self._storage(sweep, sweep_id, stop)
-            yield self._workers(sweep, storage, trials, temporary)
+        pool = Pool.of_this_job()
+        if pool:
+            cluster = pool.cluster(sweep.folder, stop.check)
+        elif self.address:
+            cluster = connection.existing_cluster(self.address, sweep.folder)
+        else:
+            cluster = connection.embedded_cluster(sweep.folder, stop.check)
+        # Listen again, since Ray sets a handler of its own as it starts.
+        with cluster as temporary, stop.listening():
+            from orchestrator.cluster import nodes
 
-    def _storage(self, sweep: Sweep, sweep_id: str, stop: StopSignal) -> Storage:
-        """Return the checked storage. If it is shared, any node can run trials, so this also waits
-        for the first node of a cluster that has none yet."""
-        # Ray reads its variables on import, so this waits until the cluster has set them.
+            storage, spec = self._storage(sweep, sweep_id), sweep.loaded.spec
+            with nodes.checking_storage(storage):
+                if self.address and self.storage:
+                    least = Share(spec.resources.cpu or 1, spec.resources.gpu or 0)
+                    nodes.wait_for_node(least, stop.check)
+                most = min(trials, spec.max_concurrent or trials)
+                first = pool.first_nodes(most, stop.check) if pool else nodes.live_nodes()
+            yield self._workers(sweep, storage, first, trials, temporary, pool)
+
+    def _storage(self, sweep: Sweep, sweep_id: str) -> Storage:
         from orchestrator.cluster import nodes
 
-        if not self.storage:
+        if not self.storage:  # Slurm's nodes all see the sweep's folder
             if self.address and not nodes.is_only_this_node():
                 raise InputError(f"a cluster of several nodes {NEEDS_STORAGE}")
             return LocalStorage(sweep.folder.absolute() / WORK)
         root = self.storage if "://" in self.storage else os.fspath(Path(self.storage).absolute())
-        storage = SharedStorage(root).within(f"beaker-{sweep_id}")
-        asked = sweep.loaded.spec.resources
-        with nodes.checking_storage(storage):
-            if self.address:
-                nodes.wait_for_node(Share(asked.cpu or 1, asked.gpu or 0), stop.check)
-        return storage
+        return SharedStorage(root).within(f"beaker-{sweep_id}")
 
-    def _workers(self, sweep: Sweep, storage: Storage, trials: int, temporary: Path) -> Workers:
+    def _workers(
+        self,
+        sweep: Sweep,
+        storage: Storage,
+        cluster: list[Node],
+        trials: int,
+        temporary: Path,
+        pool: Pool | None,
+    ) -> Workers:
         from orchestrator.cluster import nodes
-        from orchestrator.cluster.tune_run import run_trials
+        from orchestrator.cluster.tune_run import Relay, run_trials
 
-        spec, pinned = sweep.loaded.spec, isinstance(storage, LocalStorage)
-        capacity = nodes.Capacity(fixed=pinned or not self.address)
-        cluster = capacity.nodes
+        spec = sweep.loaded.spec
+        pinned = bool(self.address) and not self.storage  # to this node, which alone has the files
+        may_autoscale = bool(self.address and self.storage)
+        capacity = nodes.Capacity(
+            cluster, fixed=not (pool or may_autoscale), may_autoscale=may_autoscale
+        )
         has_gpus = spec.resources.gpu != 0 and any(node.gpus for node in cluster)
         needs = sweep.needs(has_gpus)
         if needs.gpu_memory:
@@ -81,7 +103,7 @@ class RayBackend:
         share = allotment.for_trials
         if not slots(share, cluster):
             sizes = sorted({f"{node.cpus:g} cores and {node.gpus:g} GPUs" for node in cluster})
-            hint = f" A cluster that grows {NEEDS_STORAGE}" if pinned and self.address else ""
+            hint = f" A cluster that grows {NEEDS_STORAGE}" if pinned else ""
             raise InputError(
                 f"resources: no node can give a trial {share}. There is: {'; '.join(sizes)}.{hint}"
             )
@@ -99,19 +121,34 @@ class RayBackend:
             logger.info(
                 "If your code needs no GPU, `resources: {gpu: 0}` runs a trial on each core."
             )
-        here = nodes.this_node_resource() if pinned and self.address else {}
+        here = nodes.this_node_resource() if pinned else {}
         # If Ray has found no GPU, hide none: the trial may know of one that Ray does not.
         hides_gpus = has_gpus or spec.resources.gpu == 0
         pack = _packing(sweep, storage, here, hides_gpus)
 
         def run(driver: Driver, tick: Tick) -> None:
             allotment.place_jobs(driver.jobs.all)
+
+            def tend_and_tick() -> None:
+                tick()
+                if pool and pool.is_due:
+                    pool.tend(_demand(driver, allotment), relay.busy_nodes())
+
+            relay = Relay(driver, pack, allotment, capacity, tend_and_tick)
             try:
-                run_trials(driver, pack, allotment, capacity, tick, temporary)
+                run_trials(relay, temporary)
             finally:
                 _store_gpu_use(driver.ledger, allotment, advise=not trainable.is_built_in)
 
         return Workers(storage, at_once, run, has_gpus)
+
+
+def _demand(driver: Driver, allotment: Allotment) -> Demand:
+    """Return the driver's work, and how much of it the smallest of the first workers can run."""
+    now, left = (min(count, allotment.spec.max_concurrent or count) for count in driver.outlook())
+    share = allotment.for_trials if driver.jobs.is_done else allotment.for_jobs
+    per_worker = min(slots(share, [node]) for node in allotment.nodes)
+    return Demand(now, left, max(per_worker, 1))
 
 
 def _packing(

@@ -14,9 +14,14 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.cluster.ray_internals import autoscaler_declines, cluster_can_grow
+from orchestrator.cluster.connection import JOB_LABEL
+from orchestrator.cluster.ray_internals import (
+    autoscaler_declines,
+    cluster_can_grow,
+    was_told_to_leave,
+)
 from orchestrator.errors import StorageError, SweepError
-from orchestrator.execution.storage import SharedStorage
+from orchestrator.execution.storage import SharedStorage, Storage
 from orchestrator.planning.gpu_meter import smallest_gpu_bytes
 from orchestrator.planning.placement import Node, Share, slots
 from trainables.errors import InputError
@@ -25,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
 PROBE_SECONDS = 120
+SIGN_OFF_SECONDS = 10  # between the end of a worker and the news that its node has left
 GROWTH_STEP = 4  # trials kept waiting, so that an autoscaler sees the demand
 
 
@@ -42,6 +48,20 @@ def is_only_this_node() -> bool:
 
 def is_alive(node_id: str) -> bool:
     return any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes())
+
+
+def was_taken_back(node_id: str) -> bool:
+    """Return whether a node whose worker has just died was told to leave, as by a preemption."""
+    deadline = time.monotonic() + SIGN_OFF_SECONDS
+    while is_alive(node_id) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return any(node["NodeID"] == node_id and was_told_to_leave(node) for node in ray.nodes())
+
+
+def slurm_jobs() -> dict[str, str]:
+    """Map the id of each live node that is a Slurm job to the id of that job."""
+    alive = (node for node in ray.nodes() if node["Alive"])
+    return {node["NodeID"]: job for node in alive if (job := node["Labels"].get(JOB_LABEL))}
 
 
 def this_node_id() -> str:
@@ -84,8 +104,9 @@ def wait_for_node(share: Share, check: Callable[[], None]) -> None:
 class Capacity:
     """Counts how many trials can run, as nodes come and go. If `fixed`, it ignores new nodes."""
 
-    def __init__(self, *, fixed: bool) -> None:
-        self.fixed, self.nodes, self.extra = fixed, live_nodes(), 0
+    def __init__(self, nodes: list[Node], *, fixed: bool, may_autoscale: bool) -> None:
+        self.nodes, self.fixed, self.may_autoscale = nodes, fixed, may_autoscale
+        self.extra = 0  # how many more trials than fit should wait for a node
         self._slots: dict[Share, int] = {}
         self._due = 0.0
 
@@ -97,7 +118,7 @@ class Capacity:
             if not self.fixed:
                 had = self._slots.get(share)
                 self.nodes, self._slots = live_nodes(), {}
-                self.extra = GROWTH_STEP if cluster_can_grow() else 0
+                self.extra = GROWTH_STEP if self.may_autoscale and cluster_can_grow() else 0
                 if had and not slots(share, self.nodes):
                     logger.warning("Waiting for a node that can give a trial %s.", share)
         if share not in self._slots:
@@ -106,9 +127,12 @@ class Capacity:
 
 
 @contextlib.contextmanager
-def checking_storage(storage: SharedStorage) -> Iterator[None]:
-    """Check that the driver can write to the storage. After the block, in which nodes may join,
+def checking_storage(storage: Storage) -> Iterator[None]:
+    """Check that the driver can write to shared storage. After the block, in which nodes may join,
     check that each node can read and write the same files."""
+    if not isinstance(storage, SharedStorage):
+        yield
+        return
     storage, probe = replace(storage, waits=()), f"probe/{os.urandom(8).hex()}"
     try:
         storage.put(probe, {})

@@ -16,6 +16,7 @@ from unittest import mock
 from orchestrator.errors import SweepError
 
 START_SECONDS = 300  # how long a busy machine may take to start Ray
+LEAVE_SECONDS = 10  # for a node to sign off
 OBJECT_STORE_BYTES = 500_000_000  # only reports and predictions pass through it
 
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
@@ -31,7 +32,7 @@ _SETTINGS = {
 # Ray's two agents serve its dashboard and install runtime environments. We need neither, each
 # takes over a second of a core to start, and the raylet aborts if one takes over 15 seconds.
 # The raylet insists on a command for each, and waits for any port that it is not given.
-_IDLE = 'sh -c "exec sleep 2000000000"'
+_IDLE = """sh -c "trap '' TERM; exec sleep 2000000000" """.strip()
 _WITHOUT_AGENTS = [
     *(f"--{agent}_agent_command={_IDLE}" for agent in ("dashboard", "runtime_env")),
     *(f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "runtime_env_agent")),
@@ -41,16 +42,23 @@ _WITHOUT_AGENTS = [
 
 @contextlib.contextmanager
 def head_node(
-    folder: Path, check: Callable[[], None], *, memory: int | None, **options: Any
+    folder: Path,
+    check: Callable[[], None],
+    *,
+    memory: int | None = None,
+    ip: str | None = None,
+    **options: Any,
 ) -> Iterator[None]:
     """Start a cluster and connect this process to it. `options` go to `ray.init`, and `check`
-    may raise SweepError to give up the wait."""
+    may raise SweepError to give up the wait. `ip` is for a cluster that Slurm's jobs join."""
     import ray
     from ray.tune.execution import class_cache
 
     # Tune passes variables to its actors in a runtime environment. Ours inherit them.
     no_runtime_env = mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=())
-    with _Servers(check) as servers, no_runtime_env:
+    # Slurm limits each job's memory. Ray would kill our trials when other jobs fill the host.
+    settings = _SETTINGS | ({"memory_monitor_refresh_ms": 0} if ip else {})
+    with _Servers(check, signal.SIGINT, signal.SIGTERM) as servers, no_runtime_env:
         try:
             with servers.starting():
                 ray.init(
@@ -60,12 +68,43 @@ def head_node(
                     _memory=memory,
                     _temp_dir=str(folder),
                     _skip_env_hook=True,
-                    _system_config=_SETTINGS,
+                    _node_ip_address=ip,
+                    _system_config=settings,
                     **options | QUIET,
                 )
             yield
         finally:
             ray.shutdown()
+
+
+@contextlib.contextmanager
+def worker_node(
+    folder: Path, check: Callable[[], None], *, address: str, ip: str, **resources: Any
+) -> Iterator[Callable[[], bool]]:
+    """Add this machine to a cluster, and yield a function that tells whether it is still up.
+
+    This is `ray start` with a free port for each server, so that several nodes can share a host.
+    SIGTERM is not blocked: it makes the raylet tell the cluster that it was told to leave.
+    """
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    parameters = RayParams(
+        gcs_address=address,
+        node_ip_address=ip,
+        node_manager_port=0,
+        temp_dir=str(folder),
+        object_store_memory=OBJECT_STORE_BYTES,
+        **resources,
+    )
+    with _Servers(check) as servers:
+        with servers.starting():
+            Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
+        raylet = servers.started["raylet"]
+        yield lambda: raylet.poll() is None
+        raylet.send_signal(signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            raylet.wait(LEAVE_SECONDS)
 
 
 class _Server(subprocess.Popen[bytes]):
@@ -76,13 +115,13 @@ class _Server(subprocess.Popen[bytes]):
 class _Servers:
     """The processes of one Ray node, in a process group of their own.
 
-    They block SIGINT and SIGTERM, which `timeout` and Slurm send to all processes, because the
-    driver needs them in order to stop cleanly. The group's leader kills them all when its input
+    They ignore the `blocked` signals. Slurm sends SIGTERM to every process of a job, and the driver
+    cannot stop cleanly without its servers. The group's leader kills them all when its input
     closes, which happens however this process ends.
     """
 
-    def __init__(self, check: Callable[[], None]) -> None:
-        self.check = check
+    def __init__(self, check: Callable[[], None], *blocked: int) -> None:
+        self.check, self.blocked = check, blocked
         self.started: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "_Servers":
@@ -143,7 +182,7 @@ class _Servers:
         if name == "raylet":
             command = [*command, *_WITHOUT_AGENTS]
         options |= {"preexec_fn": None, "stdin": subprocess.DEVNULL}
-        with _blocked(signal.SIGINT, signal.SIGTERM):
+        with _blocked(*self.blocked):
             self.started[name] = _Server(command, process_group=self.leader.pid, **options)
         return self.started[name]
 
@@ -202,6 +241,21 @@ def container_cores() -> int:
 
 def actor_of(tune_trial: Any) -> Any:
     return tune_trial.temporary_state.ray_actor
+
+
+def node_of(tune_trial: Any) -> str:
+    """Return the id of the node on which a trial has started."""
+    from ray._private.state import actors
+
+    return actors(actor_of(tune_trial)._actor_id.hex())["Address"]["NodeID"]
+
+
+def was_told_to_leave(node: dict[str, Any]) -> bool:
+    """Return whether this entry of `ray.nodes()` ended by SIGTERM or was drained."""
+    from ray.core.generated.common_pb2 import NodeDeathInfo
+
+    crashed = (NodeDeathInfo.UNSPECIFIED, NodeDeathInfo.UNEXPECTED_TERMINATION)
+    return not node["Alive"] and node["DeathReason"] not in crashed
 
 
 def cluster_can_grow() -> bool:

@@ -3,6 +3,7 @@ the driver takes each decision, from the ledger."""
 
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from orchestrator.cluster.allotment import Allotment
-from orchestrator.cluster.nodes import Capacity
-from orchestrator.cluster.ray_internals import actor_of
+from orchestrator.cluster.allotment import Allotment, Key, key_of
+from orchestrator.cluster.nodes import Capacity, was_taken_back
+from orchestrator.cluster.ray_internals import actor_of, node_of
 from orchestrator.cluster.worker import Worker
+from orchestrator.errors import SweepError
 from orchestrator.execution.backend import Tick
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Order, Reply, Work
@@ -25,9 +27,10 @@ from orchestrator.planning.placement import Share
 
 Pack = Callable[[Work, Share], Order]  # gives what a worker needs, on any node
 LAST_OUTPUT_BYTES = 2_000  # where a program that fails says why
+MAX_EVICTIONS = 5  # of one piece of work in a row, without a new checkpoint
 
 
-class _Relay:
+class Relay:
     """Passes Tune's events to the driver, and the driver's work to Tune."""
 
     def __init__(
@@ -37,6 +40,9 @@ class _Relay:
         self.allotment, self.capacity = allotment, capacity
         self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
         self.running: dict[str, Trial] = {}
+        self.places: dict[str, str] = {}  # the node of each running trial, where nodes come and go
+        self.evictions: Counter[Key] = Counter()
+        self.excused: set[Key] = set()  # lost once on the way to a worker
         self.error: BaseException | None = None
 
     @contextlib.contextmanager
@@ -63,6 +69,13 @@ class _Relay:
         if work := self.work.get(trial.trial_id):
             self.running[trial.trial_id] = trial
             self.allotment.note_start(work)
+            self.excused.discard(key_of(work))
+            if not self.capacity.fixed:
+                self.places[trial.trial_id] = node_of(trial)
+
+    def busy_nodes(self) -> set[str] | None:
+        """Return the ids of the nodes that run a trial, or None while one is yet to be placed."""
+        return set(self.places.values()) if len(self.places) == len(self.work) else None
 
     def on_reply(self, tune_id: str, reply: Reply, gpu_use: GpuUse) -> bool:
         """Return whether the work should go on."""
@@ -73,6 +86,8 @@ class _Relay:
                 self.tick()
             if (work := self.work.get(tune_id)) and not self.error:
                 self.allotment.note_use(work, gpu_use)
+                if reply.checkpointed:
+                    self.evictions.pop(key_of(work), None)
                 said = reply.error + reply.log[-LAST_OUTPUT_BYTES:].decode(errors="replace")
                 if reply.error and self.allotment.make_room(work, said):
                     reply.lost = "it had too little room on a shared GPU, and is given more"
@@ -86,8 +101,26 @@ class _Relay:
     def on_lost(self, tune_id: str, reason: str) -> None:
         with self.guarded():
             self.tick()  # if a signal is stopping the sweep, the loss is not the trial's fault
-            if work := self._forget(tune_id):
+            node = self.places.get(tune_id)
+            if not (work := self._forget(tune_id)):
+                return
+            if node and was_taken_back(node):
+                self._evict(work)
+            elif not (node or self.capacity.fixed or key_of(work) in self.excused):
+                self.excused.add(key_of(work))  # Tune keeps an idle worker after its node has left
+                self.driver.on_lost(work, "its worker was gone before it began", blameless=True)
+            else:
                 self.driver.on_lost(work, reason)
+
+    def _evict(self, work: Work) -> None:
+        self.driver.on_lost(work, "its node was preempted or ran out of time", blameless=True)
+        self.evictions[key_of(work)] += 1
+        if self.evictions[key_of(work)] >= MAX_EVICTIONS:
+            name = "the work that trials share" if work.phase == "prepare" else f"trial {work.id}"
+            raise SweepError(
+                f"{name} lost its node {MAX_EVICTIONS} times in a row before it had saved a "
+                "checkpoint. Give the workers more time, or have it save checkpoints more often."
+            )
 
     def on_tick(self) -> None:
         with self.guarded():
@@ -99,13 +132,14 @@ class _Relay:
 
     def _forget(self, tune_id: str) -> Work | None:
         self.running.pop(tune_id, None)
+        self.places.pop(tune_id, None)
         if work := self.work.pop(tune_id, None):
             self.allotment.release(work)
         return work
 
 
 class _Relaying:
-    def __init__(self, relay: _Relay) -> None:
+    def __init__(self, relay: Relay) -> None:
         super().__init__()
         self.relay = relay
 
@@ -162,17 +196,9 @@ def _cause(trial: Trial) -> str:
     )
 
 
-def run_trials(
-    driver: Driver,
-    pack: Pack,
-    allotment: Allotment,
-    capacity: Capacity,
-    tick: Tick,
-    temporary: Path,
-) -> None:
-    """Run the driver's work on the cluster until none is left, or `tick` raises."""
+def run_trials(relay: Relay, temporary: Path) -> None:
+    """Run the driver's work on the cluster until none is left, or the relay's `tick` raises."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    relay = _Relay(driver, pack, allotment, capacity, tick)
     tuner = tune.Tuner(
         Worker,
         tune_config=tune.TuneConfig(

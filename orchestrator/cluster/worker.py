@@ -4,6 +4,7 @@ Every worker imports this file, so it is kept apart from the driver's side and i
 """
 
 import os
+import time
 from typing import Any
 
 from ray import tune
@@ -12,6 +13,8 @@ from orchestrator.errors import is_disk_full
 from orchestrator.execution.messages import Order, Reply
 from orchestrator.execution.trial_process import TrialProcess
 from orchestrator.planning.gpu_meter import GpuMeter, visible_gpus
+
+SIGNAL_SECONDS = 0.3  # for Slurm's SIGTERM to get from one process of a job to the next
 
 
 class Worker(tune.Trainable):
@@ -44,6 +47,9 @@ class Worker(tune.Trainable):
             reply = self.process.advance()
         except OSError as error:
             reply = Reply(lost=str(error), disk_full=is_disk_full(error))
+        if reply.ended and "SLURM_JOB_ID" in os.environ:
+            # A preempted script may fail, or end early as if done. That must not be reported.
+            time.sleep(SIGNAL_SECONDS)
         return {"reply": reply, "gpu_use": self.meter.take()}
 
     def end_work(self) -> None:

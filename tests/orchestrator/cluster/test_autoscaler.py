@@ -1,4 +1,4 @@
-"""Ray's real autoscaler and a real Slurm, each in a namespace that has only loopback."""
+"""Ray's real autoscaler, in a namespace that has only loopback."""
 
 import json
 import os
@@ -17,10 +17,10 @@ RECIPES = Path(__file__).parents[3] / "docs" / "recipes"
 
 def in_namespace(*words):
     private = ["unshare", "--pid", "--fork", "--mount-proc", "--net", "--kill-child"]
-    private += ["--map-root-user"] * bool(os.getuid())
+    private += ["--map-root-user"] if os.getuid() else []
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
         pytest.skip("this machine gives no private namespace")
-    program = [sys.executable, Path(__file__).with_name("schedulers.py"), *words]
+    program = [sys.executable, Path(__file__).with_name("autoscaled.py"), *words]
     done = subprocess.run([*private, *program], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
@@ -32,7 +32,7 @@ def test_a_cluster_without_workers_grows_and_the_sweep_finishes(project, version
     sweep = ["toy.yaml", "--storage", "storage"]
     too_big = [*sweep, "--set", "resources.gpu=2"]
     sweeps = [too_big, sweep] if version == "2" else [sweep]  # version 1 would wait for ever
-    done = in_namespace("autoscaler", version, *map(json.dumps, sweeps))
+    done = in_namespace(version, *map(json.dumps, sweeps))
     statuses = [line for line in done.stdout.splitlines() if line.startswith("status")]
     assert statuses == ["status 2", "status 0"][-len(sweeps) :], done.stderr
     assert ("can add no node with 1 core and 2 GPU" in done.stderr) == (version == "2")
@@ -53,15 +53,3 @@ def test_the_kuberay_recipe_gives_the_autoscaler_gpu_workers_from_zero():
     assert head["resources"]["CPU"] == workers["min_workers"] == 0
     assert (workers["resources"]["GPU"], workers["max_workers"]) == (1, 8)
     assert cluster["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
-
-
-@pytest.mark.full
-def test_the_slurm_recipe_is_requeued_until_the_sweep_is_done(project):
-    if os.getuid() or not all(shutil.which(name) for name in ("slurmd", "munged", "ip")):
-        pytest.skip("needs root, and Debian's slurmctld, slurmd, munge and iproute2")
-    project.write(base={"sleep": 1, "epochs": 45}, seeds=1)
-    done = in_namespace("slurm", RECIPES / "slurm.sbatch", "toy.yaml", "--time-limit", "40s")
-    assert "JobState=COMPLETED" in done.stdout
-    assert "Restarts=0" not in done.stdout
-    assert [(trial.state, trial.steps) for trial in project.trials()] == [("complete", 45)]
-    assert project.journal("start")[-1]["epoch"] > 0

@@ -1,6 +1,6 @@
-"""Runs a sweep under Ray's autoscaler or under Slurm: `python schedulers.py WHICH ARGUMENTS`.
+"""Runs sweeps under Ray's autoscaler: `python autoscaled.py VERSION SWEEP...`.
 
-Both use fixed ports and leave daemons behind, so this program works only as the first process of
+It uses fixed ports and leaves daemons behind, so this program works only as the first process of
 a private process and network namespace. When it ends, the system ends all that it started.
 """
 
@@ -13,7 +13,6 @@ import struct
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -31,7 +30,7 @@ def enter(home):
     # This file is what keeps Ray's API server from asking the cloud's metadata addresses.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=str(home), RAY_USAGE_STATS_ENABLED="0", TMPDIR=str(home))
-    os.environ["PATH"] = f"{BIN}:{os.environ['PATH']}:/usr/sbin"
+    os.environ["PATH"] = f"{BIN}:{os.environ['PATH']}"
 
 
 def autoscaler(home, version, *sweeps):
@@ -82,44 +81,7 @@ def autoscaler(home, version, *sweeps):
         print("status", subprocess.run([*command, "--address=auto"]).returncode, flush=True)
 
 
-def slurm(home, *words):
-    """One node that claims the recipe's cores, memory and GPUs. Prints the finished job."""
-    # Slurm resolves no IPv4 address at all on a machine whose only one is 127.0.0.1.
-    subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
-    host = socket.gethostname().partition(".")[0]
-    gpus = ",".join(f"/dev/{name}" for name in ("null", "zero", "full", "random"))
-    (home / "gres.conf").write_text(f"Name=gpu File={gpus}\n")
-    (home / "slurm.conf").write_text(
-        f"""ClusterName=test
-        SlurmctldHost={host}(127.0.0.1)
-        AuthInfo=socket={home}/munge.socket,cred_expire=10
-        StateSaveLocation={home}/state
-        SlurmdSpoolDir={home}/spool
-        SlurmctldPidFile={home}/slurmctld.pid
-        SlurmdPidFile={home}/slurmd.pid
-        SlurmdParameters=config_overrides
-        ProctrackType=proctrack/linuxproc
-        SelectType=select/cons_tres
-        MailProg=/bin/true
-        GresTypes=gpu
-        NodeName={host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=200000 Gres=gpu:4
-        PartitionName=all Nodes=ALL Default=YES"""
-    )
-    os.environ["SLURM_CONF"] = str(home / "slurm.conf")
-    key = home / "munge.key"
-    key.touch(0o600)
-    key.write_bytes(os.urandom(64))
-    files = [f"--{name}-file={home}/munge.{name}" for name in ("key", "log", "pid", "seed")]
-    subprocess.run(["munged", "--force", f"--socket={home}/munge.socket", *files], check=True)
-    daemons = [subprocess.Popen([name, "-D"]) for name in ("slurmctld", "slurmd")]
-    job = subprocess.check_output(["sbatch", "--parsable", *words], text=True).strip()
-    while subprocess.check_output(["squeue", "--noheader"]):
-        assert all(daemon.poll() is None for daemon in daemons)
-        time.sleep(1)
-    subprocess.run(["scontrol", "show", "job", job], check=True)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
         enter(Path(short))
-        {"autoscaler": autoscaler, "slurm": slurm}[sys.argv[1]](Path(short), *sys.argv[2:])
+        autoscaler(Path(short), *sys.argv[1:])
