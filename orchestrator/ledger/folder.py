@@ -17,7 +17,7 @@ WEIGHTS = "weights"
 
 
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def claim(folder: Path, *, waits: bool = False) -> Iterator[None]:
     """Be the sweep's only driver. The system frees the lock however this process ends."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,7 @@ def claim(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder} holds other files than a sweep's. Choose another --name.")
     lock = FileLock(folder / LOCK)
     try:
-        lock.acquire(timeout=1)  # `status` takes it for a moment
+        lock.acquire(timeout=-1 if waits else 1)  # `status` takes it for a moment
     except Timeout:
         message = f"{folder} is being run by another process. Wait for it, or use another --name."
         raise InputError(message) from None

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from orchestrator.ledger.series import Question, Version
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.model import Objective
 from orchestrator.spec.table_style import TableStyle
@@ -33,6 +34,7 @@ class ArmLayout(BaseModel):
     settings: Config
     studies: list[Study]
     group: str = ""  # arms are compared only within their group
+    version: Version | None = None  # of the code, with `versions` or in a series
 
     @property
     def label(self) -> str:
@@ -46,6 +48,7 @@ class Effort:
     trials: int  # the length of its search, without the trials in widened ranges
     seeds: int
     cut: int | None = None  # the time budget has ended its search after so many trials
+    numbers: tuple[int, ...] | None = None  # of its replicates, where they are not the first ones
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,14 @@ class Layout(BaseModel):
     # Format 2 settled a sweep in rounds of repeated searches. Until such a sweep runs more trials,
     # its table is made of the trials with these ids, and its verdicts are those of `looks`.
     rounds: list[int] | None = None
+    # In a series, every version that has been judged is an arm, and this is what was asked last.
+    question: Question | None = None
+
+    @property
+    def active_arms(self) -> list[ArmLayout]:
+        """The arms that may run trials."""
+        asked = self.question and (self.question.baseline, self.question.candidate)
+        return [arm for arm in self.arms if not asked or arm.name in asked]
 
     def effort_of(self, study: Study) -> Effort:
         return self.efforts.get(study.id) or Effort(study.budget, self.seeds)

@@ -118,5 +118,7 @@ class Series(BaseModel):
     def find(self, candidate: str, baseline: str, margin: float | None) -> Judgement | None:
         """Return the judgement of these contents, finished or not."""
         asked = (candidate, baseline, margin)
-        same = (j for j in self.judgements if (j.candidate.code, j.baseline.code, j.margin) == asked)
+        same = (
+            j for j in self.judgements if (j.candidate.code, j.baseline.code, j.margin) == asked
+        )
         return next(same, None)

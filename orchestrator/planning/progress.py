@@ -11,6 +11,7 @@ import numpy as np
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import Effort, Layout, Look, TrialRecord
 from orchestrator.search import time_budget
+from orchestrator.search.judging import Judging
 from orchestrator.search.procedures import procedure_for
 from orchestrator.search.study_state import StudyState, study_states
 from orchestrator.search.time_budget import TimeLeft
@@ -73,7 +74,8 @@ def advance(layout: Layout, states: States, ledger: Ledger, left: TimeLeft) -> L
     """While every wanted trial has finished, ask the procedure for more, and raise the efforts of
     `states`. Return the layout with those efforts. It is concluded if nothing more is wanted."""
     studies, looks, is_concluded = states.values(), layout.looks, False
-    procedure = procedure_for(looks_of(layout))
+    planned, question = looks_of(layout), layout.question
+    procedure = Judging(planned, question) if question else procedure_for(planned)
     while not is_concluded and all(study.is_done() for study in studies):
         before = [study.effort for study in studies]
         groups = results_of(layout, states, ledger, with_curves=False).groups()
@@ -83,6 +85,8 @@ def advance(layout: Layout, states: States, ledger: Ledger, left: TimeLeft) -> L
             state = states[want.study]
             length = want.trials + state.study.void if want.trials else 0
             state.effort = replace(state.effort, trials=max(state.effort.trials, length))
+            if want.numbers is not None:
+                state.effort = replace(state.effort, seeds=len(want.numbers), numbers=want.numbers)
             seeds[want.study] = max(seeds[want.study], want.seeds)
         for id_, count in time_budget.affordable_seeds(studies, seeds, left).items():
             states[id_].effort = replace(e := states[id_].effort, seeds=max(e.seeds, count))
@@ -116,7 +120,7 @@ def results_of(layout: Layout, states: States, ledger: Ledger, *, with_curves: b
                 studies=[studies[study.id] for study in arm.studies],
                 group=arm.group,
             )
-            for arm in layout.arms
+            for arm in layout.active_arms
         ],
         baseline=layout.baseline,
         metric=layout.objective.metric,

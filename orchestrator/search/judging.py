@@ -45,8 +45,8 @@ def ask(
     complete: Mapping[str, Collection[int]],
     most_seeds: int = MOST_SEEDS,
 ) -> Question:
-    """Return the question of a new or unfinished judgement of the series. `arms` names the candidate
-    and the baseline, and `complete` has the numbers of the replicates that each has."""
+    """Return the question of a new or unfinished judgement of the series. `arms` names the
+    candidate and the baseline, and `complete` has the numbers of the replicates that each has."""
     others = [each for each in series if each.number != judgement.number]
     confirmation = 1 + sum(each.is_confirmed and each.margin is None for each in others)
     if judgement.question:  # others may have been confirmed since it was interrupted
@@ -64,7 +64,8 @@ def ask(
     chosen_on = {
         number
         for each, asked in questions
-        if asked.candidate == baseline and not (each.finding and each.finding.verdict == "identical")
+        if asked.candidate == baseline
+        and not (each.finding and each.finding.verdict == "identical")
         for number in (*asked.screen[: max(SCREEN)], *asked.fresh)
     }
     stored = sorted(set(complete[baseline]) - chosen_on)[-MOST_KNOWN:]

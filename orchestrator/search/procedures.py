@@ -19,6 +19,7 @@ class Want(NamedTuple):
     study: str
     trials: int = 0  # the length of its search
     seeds: int = 0
+    numbers: tuple[int, ...] | None = None  # exactly these replicates, in place of a count
 
 
 @dataclass(frozen=True)

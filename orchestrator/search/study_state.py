@@ -51,6 +51,8 @@ class StudyState:
     @property
     def numbers(self) -> Sequence[int]:
         """The numbers of the replicates that it should have."""
+        if self.effort.numbers is not None:
+            return self.effort.numbers
         return replicate_numbers(self.effort.seeds, self.named_seeds)
 
     @property
@@ -186,13 +188,15 @@ def trials_done(studies: Collection[StudyState]) -> tuple[int, int]:
 
 
 def study_states(layout: Layout, trials: Sequence[TrialRecord]) -> dict[str, StudyState]:
-    """Return the state of each study, by its id."""
+    """Return the state of each study that may run trials, by its id."""
     by_study = defaultdict(list)
     for trial in trials:
         by_study[trial.study].append(trial)
     rounds = None if layout.rounds is None else set(layout.rounds)
     mode, named = layout.objective.mode, layout.named_seeds
+    active = {study.id for arm in layout.active_arms for study in arm.studies}
     return {
         id_: StudyState(arm, study, layout.effort_of(study), mode, by_study[id_], named, rounds)
         for id_, (arm, study) in layout.studies().items()
+        if id_ in active
     }

@@ -83,7 +83,10 @@ class _Case:
             ours, theirs = (np.array([each[n] for n in shared]) for each in (own, others))
             known = np.array(list(others.values()))
             found = _screen_finding(ours, theirs, known)
-            is_deaf, is_alike = self._ignores_seed(pair[0], own), self._are_alike(pair, ours, theirs)
+            is_deaf, is_alike = (
+                self._ignores_seed(pair[0], own),
+                self._are_alike(pair, ours, theirs),
+            )
             if (is_deaf or is_alike) and seeds < SEEDS_TO_AGREE:
                 if is_deaf or self.question.margin is not None:
                     continue
@@ -216,7 +219,11 @@ class _Case:
     def _barred(self, own: Cell, other: Cell) -> Finding | None:
         """Return a finding if the scores of a confirmation do not mean what they seem to."""
         is_other_ruler = own.mismatch > other.mismatch or not on_same_rows(own, other)
-        if is_other_ruler or set(other.seeds) - set(own.seeds) or bool(other.tasks) > bool(own.tasks):
+        if (
+            is_other_ruler
+            or set(other.seeds) - set(own.seeds)
+            or bool(other.tasks) > bool(own.tasks)
+        ):
             return Finding(verdict="refused", reason="scoring", arm=own.arm.name)
         if learned_nothing(own):
             return Finding(verdict="no-gain", reason="collapsed", arm=own.arm.name)
