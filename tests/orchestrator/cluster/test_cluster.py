@@ -98,6 +98,19 @@ def test_a_trial_whose_node_dies_continues_from_its_checkpoint_on_another(projec
     assert not list(project.folder.glob("storage/*/checkpoints/*/*"))
 
 
+@pytest.mark.full
+def test_a_node_that_is_taken_back_is_not_held_against_its_trial(project, cluster):
+    project.write(base={"sleep": 600}, seeds=1)
+    for count in range(1, 6):
+        node = cluster.add("lent", num_cpus=1)
+        if count == 1:
+            process = project.start(*cluster.sweep, *cluster.storage)
+        project.wait_for(lambda count=count: len(project.journal("start")) == count)
+        cluster.remove_node(node, allow_graceful=True)
+    assert "trial 1 lost its node 5 times in a row" in project.finish(process, 1)[1]
+    assert [trial.state for trial in project.trials()] == ["running"]
+
+
 def add_blind_node(project, cluster, monkeypatch):
     """A node in a mount namespace in which the driver's files, the models and our code are gone."""
     from huggingface_hub.constants import HF_HUB_CACHE
@@ -230,26 +243,33 @@ def nvmlDeviceGetUtilizationRates(gpu): return SimpleNamespace(gpu=20)
 
 
 @pytest.fixture
-def gpu_sweep(project, cluster, monkeypatch):
-    """Runs one of gpu_toys.py on a node with three cores and a GPU of 80 GB."""
-    (cluster.folder / "fakes").mkdir()
-    (cluster.folder / "fakes" / "pynvml.py").write_text(FAKE_NVML)
-    with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(cluster.folder / "fakes"), prepend=os.pathsep)
-        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        cluster.add("gpu", num_cpus=3, num_gpus=1, memory=10**11)
+def gpu_sweep(project, request, tmp_path, monkeypatch):
+    """Runs one of gpu_toys.py on a node with three cores and a GPU of 80 GB: the driver's own
+    machine, which is quicker to start, or with `remote` another."""
+    (tmp_path / "fakes").mkdir()
+    (tmp_path / "fakes" / "pynvml.py").write_text(FAKE_NVML)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     shutil.copy(Path(__file__).with_name("gpu_toys.py"), project.folder / "toys.py")
 
-    def run(trainable, status=0, **spec):
+    def run(trainable, status=0, remote=False, **spec):
         project.write(trainable, **spec)
-        said = project.run(*cluster.sweep, *cluster.storage, status=status)[1]
+        cluster = request.getfixturevalue("cluster") if remote else None
+        with monkeypatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(tmp_path / "fakes"), prepend=os.pathsep)
+            patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 3, "GPU": 1, "memory": 100000000000}')
+            if remote:
+                cluster.add("gpu")
+            else:
+                said = project.run("sweep", "toy.yaml", status=status)[1]
+        if remote:
+            said = project.run(*cluster.sweep, *cluster.storage, status=status)[1]
         return said, (project.sweep_folder / "report.md").read_text()
 
     return run
 
 
 def test_a_trial_that_runs_out_of_memory_on_a_shared_gpu_gets_more_room(project, gpu_sweep):
-    said, report = gpu_sweep("hungry", 1, ablate={"size": [0.1, 0.7, 2]}, seeds=1)
+    said, report = gpu_sweep("hungry", 1, remote=True, ablate={"size": [0.1, 0.7, 2]}, seeds=1)
     assert "Up to 2 trials at once, each with 1 core and 0.5 GPU" in said  # 30 of 80 GB each
     runs = project.journal("ran")
     shares = {size: [run["share"] for run in runs if run["size"] == size] for size in (0.1, 0.7, 2)}
@@ -275,7 +295,7 @@ def test_a_device_side_assert_fails_no_other_trial(project, gpu_sweep):
     assert "gpu: 0.25" in report  # the advice, as each trial left the GPU idle
 
 
-def test_under_uv_run_nothing_is_uploaded_and_no_agent_outlives_a_kill(project):
+def test_under_uv_run_nothing_is_uploaded_and_no_process_outlives_a_kill(project):
     project.write(base={"sleep": 600})
     with (project.folder / "large.bin").open("wb") as file:
         file.truncate(600 * 2**20)
@@ -289,5 +309,5 @@ def test_under_uv_run_nothing_is_uploaded_and_no_agent_outlives_a_kill(project):
     driver.kill()
     uv.wait()
     assert project.journal("start")
-    # Left to themselves, they would take 60 seconds.
+    # Left to themselves, Ray's servers would take 60 seconds.
     project.wait_for(lambda: not any(project.is_alive(p.pid) for p in family), seconds=30)

@@ -113,21 +113,26 @@ class Ordeal:
 
 LONG = [pytest.mark.full, pytest.mark.timeout(3600)]
 ROUNDS = [pytest.param(20, 100 + n, id=f"round{n}-of-100", marks=LONG) for n in range(1, 6)]
+FEW = [pytest.param(3, 3, id="3"), pytest.param(5, 5, id="5", marks=pytest.mark.full)]
 
 
-@pytest.mark.parametrize(("kills", "seed"), [pytest.param(5, 5, id="5"), *ROUNDS])
+@pytest.mark.parametrize(("kills", "seed"), [*FEW, *ROUNDS])
 def test_no_kill_loses_or_repeats_a_finished_trial(project, mlflow_server, kills, seed):
     mlflow_server.start()
     search = {"lr": {"loguniform": [1e-4, 1]}}
     project.write(
-        search=search, trials=6 if kills < 10 else 24, base={"sleep": 0.1}, max_concurrent=1
+        search=search,
+        trials=6 if kills < 10 else 24,
+        appeal=False,
+        base={"sleep": 0.1},
+        max_concurrent=1,
     )
     expected = [(t.params, t.state, t.metrics) for t in project.drive(name="straight")]
     ordeal = Ordeal(project, mlflow_server, random.Random(seed))
-    kinds = ["driver_starting", "driver_training", "worker", "mlflow"]
+    kinds = ["driver_training", "worker", "driver_starting", "mlflow"]
     while ordeal.kills.total() < kills:
         count = kills - ordeal.kills.total() - 1
-        targets = kinds if kills < 10 else ordeal.luck.choices(kinds, [2, 2, 3, 1], k=count)
+        targets = kinds if kills < 10 else ordeal.luck.choices(kinds, [2, 3, 2, 1], k=count)
         name = f"after-{ordeal.kills.total()}"
         ordeal.sweep(name, [*targets[:count], "driver_reporting"])
 

@@ -236,11 +236,14 @@ def test_a_refused_job_fails_at_once_and_dying_workers_are_given_up(queue, proje
     assert "no libcuda" in queue.orchestrate("status", queue.folder)
 
 
+# It becomes the user after its imports, since that user may be unable to read this Python.
 JOIN = """
-import sys
+import os, sys
 from ray._raylet import GcsClient
+os.setuid(int(sys.argv[2]))
 GcsClient(address=sys.argv[1]).internal_kv_get(b"any", None)
 """
+NOBODY = 65534
 
 
 def test_another_user_is_kept_out_and_cancel_ends_only_the_sweeps_jobs(queue, project, tmp_path):
@@ -255,15 +258,9 @@ def test_another_user_is_kept_out_and_cancel_ends_only_the_sweeps_jobs(queue, pr
         queue.until(lambda: queue.log().count("has joined") == 3)  # three nodes on one host
 
         [token] = queue.folder.glob("slurm/*/token")
-        nobody = [
-            *queue.slurm.prefix,
-            "setpriv",
-            "--reuid=65534",
-            "--regid=65534",
-            "--clear-groups",
-        ]
-        address = subprocess.check_output([*nobody, "cat", token.with_name("address")], text=True)
-        assert b"denied" in subprocess.run([*nobody, "cat", token], capture_output=True).stderr
+        as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "text": True}
+        address = subprocess.check_output(["cat", token.with_name("address")], **as_nobody)
+        assert "denied" in subprocess.run(["cat", token], capture_output=True, **as_nobody).stderr
         assert not queue.processes(token.read_text()) + queue.processes("hunter2")
         assert token.read_text() not in str(
             [process.environ() for process in queue.processes("ray")]
@@ -272,13 +269,22 @@ def test_another_user_is_kept_out_and_cancel_ends_only_the_sweeps_jobs(queue, pr
         assert not any(b"hunter2" in file.read_bytes() for file in files)
 
         def join(user, *variables):
-            words = ["env", "HOME=/nonexistent", *variables, sys.executable, "-c", JOIN, address]
-            return subprocess.run([*user, *words], cwd="/", capture_output=True, text=True)
+            words = [
+                "HOME=/nonexistent",
+                *variables,
+                sys.executable,
+                "-c",
+                JOIN,
+                address,
+                str(user),
+            ]
+            return subprocess.run([*queue.slurm.prefix, *words], capture_output=True, text=True)
 
-        own = ["RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN_PATH={token}"]
-        assert join(queue.slurm.prefix, *own).returncode == 0
-        for variables in (["RAY_AUTH_MODE=disabled"], ["RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=no"]):
-            assert "AuthenticationError" in join(nobody, *variables).stderr
+        assert join(0, "RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN_PATH={token}").returncode == 0
+        assert "AuthenticationError" in join(NOBODY, "RAY_AUTH_MODE=disabled").stderr
+        assert (
+            "AuthenticationError" in join(NOBODY, "RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=x").stderr
+        )
 
         copy = shutil.copytree(queue.folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
         assert "no jobs" in queue.orchestrate("cancel", copy)
