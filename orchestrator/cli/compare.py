@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator.cli import file_options, options
-from orchestrator.cli.output import Json
 from orchestrator.cli.report import print_results, restyled
 from trainables.errors import InputError
 
@@ -53,7 +52,7 @@ def compare(
     tracking_uri: Annotated[
         str | None, Option(envvar="MLFLOW_TRACKING_URI", help="Where the MLflow experiment is")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
     table: options.Table = None,
     overrides: options.TableOverrides = None,
     format: file_options.Format = None,

@@ -55,7 +55,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[
 def read_runs(sources: Sequence[Source], request: Request) -> tuple[list[Run], Counter[str]]:
     """Return the runs, and the number of rows that were left out for each reason."""
     left_out: Counter[str] = Counter()
-    texts = defaultdict(set)
+    texts: dict[str, set[str]] = defaultdict(set)
     for source in sources:
         for column in source.columns:
             texts[tidied(short_name(column))] |= {row.cells.get(column, "") for row in source.rows}
