@@ -1,9 +1,7 @@
 """Which model of a sweep to export. Every choice here is made on val."""
 
 import logging
-import shlex
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +34,7 @@ def export_sweep(
     refit: bool = False,
     data_dir: Path | None = None,
 ) -> list[TrialRecord]:
-    """Returns the exported replicates: one, or one per task with `multitask: false`."""
+    """Export a model and return its replicate, or one for each task with `multitask: false`."""
     refuse_to_overwrite(to)
     chosen = _choose_arm(_choose_group(read_results(folder), group), arm)
     arm = chosen.label
@@ -44,7 +42,7 @@ def export_sweep(
         layout, accepted = ledger.layout(), ledger.fact("accepted_changes", [])
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())
-    notices = layout.notices + [UNFINISHED] * bool(done < planned or not layout.is_concluded)
+    notices = layout.notices + ([UNFINISHED] if done < planned or not layout.is_concluded else [])
     studies = next(each.studies for each in layout.arms if each.label == arm)
     exported = _best_of_folds([by_id[study.id] for study in studies], layout.objective.mode)
     trials, models = [trial for _, trial in exported.values()], {}
@@ -72,7 +70,7 @@ def export_sweep(
 
 
 def _best_of_folds(states: list[StudyState], mode: Mode) -> dict[str, tuple[Study, TrialRecord]]:
-    """By the export's folder: a task's own, or "." for the one model of all tasks."""
+    """Map each folder of the export to its best replicate. One model of all tasks goes in "."."""
     found = [(state.study, trial) for state in states if (trial := state.to_export())]
     found.sort(key=lambda pair: -SIGNS[mode] * (pair[1].objective or 0))
     names = dict.fromkeys(_folder_name(state.study) for state in states)
@@ -84,10 +82,9 @@ def _folder_name(study: Study) -> str:
 
 
 def _data_dir(layout: Layout) -> Path | None:
-    """The one that the sweep was given, if it is still there."""
-    words = pairwise(shlex.split(layout.command))
-    given = (Path(value).expanduser() for flag, value in words if flag == "--data-dir")
-    return next((path for path in given if path.is_dir()), None)
+    """Return the --data-dir that the sweep was given, if that folder is still there."""
+    given = Path(layout.data_dir).expanduser() if layout.data_dir else None
+    return given if given and given.is_dir() else None
 
 
 def _choose_group(results: Results, group: str | None) -> Results:

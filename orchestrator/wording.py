@@ -18,7 +18,7 @@ def one_line(text: str) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Cut in the middle, since names in a grid differ at both ends."""
+    """Cut a long text in the middle, since names in a grid differ at both ends."""
     text, tail = one_line(text), length // 3
     return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 
@@ -28,7 +28,7 @@ def quoted(name: str) -> str:
 
 
 def listed(items: Iterable[str], most: int = 6) -> str:
-    """As in "a, b and c", or past `most` items "a, b and 7 more"."""
+    """Join words as in "a, b and c", or past `most` items "a, b and 7 more"."""
     words = list(items)
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1} more"]
@@ -44,7 +44,7 @@ def rounded_setting(value: Any) -> str:
 
 
 def number_format(scores: Sequence[float], margins: Sequence[float]) -> str:
-    """One format for a column: three significant digits, and up to six if intervals are narrow."""
+    """Return a column's format: three significant digits, or up to six for narrow intervals."""
     sizes = sorted(abs(score) for score in scores if math.isfinite(score) and score)
     widths = sorted(margin for margin in margins if 0 < margin < math.inf)
     if not sizes:

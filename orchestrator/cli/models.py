@@ -1,12 +1,16 @@
 import logging
+import math
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from orchestrator.cli import file_options, options
 from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    from trainables.exported.scoring import Scored
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +71,7 @@ def predict(
     from rich.progress import Progress
 
     from orchestrator.cli.progress import console
-    from orchestrator.reports.file_score import file_score
     from trainables.exported import predict_file
-    from trainables.exported.scoring import Scored
 
     scores: list[Scored] = []
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -96,4 +98,17 @@ def predict(
         )
     logger.info("Wrote %s rows to %s.", f"{rows:,}", to)
     for scored in scores:
-        print(file_score(**vars(scored)))
+        print(_score_sentence(scored))
+
+
+def _score_sentence(scored: "Scored") -> str:
+    from orchestrator.verdicts.predictions import model_score
+    from orchestrator.wording import counted, number_format, with_span
+    from trainables.data.metrics import SCORERS
+
+    about = SCORERS[scored.scorer]
+    mean, low, high = model_score(scored.scorer, scored.labels, scored.predictions, scored.groups)
+    form = number_format([mean if about.mode == "min" else 1.0], [(high - low) / 2])
+    meaning = ", with a 95% interval for this one model" if math.isfinite(low) else ""
+    rows = counted(len(scored.labels), "labelled row")
+    return f"{about.title}: {with_span(mean, low, high, form)} on {rows}{meaning}"

@@ -6,11 +6,9 @@ import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
-
-Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on stdout")]
+from orchestrator.cli.options import Json as Json
 
 
 @contextlib.contextmanager

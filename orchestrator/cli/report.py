@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import Json, print_json
+from orchestrator.cli.output import print_json
 
 if TYPE_CHECKING:
     from orchestrator.reports.tables import Tables
@@ -23,7 +23,7 @@ def report(
     texts: Annotated[bool, Option(help="Quote the data in the error analysis")] = True,
     table: options.Table = None,
     overrides: options.TableOverrides = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Rebuild the tables and plots from stored results, also while the sweep runs."""
     from orchestrator.reports.stored import read_results

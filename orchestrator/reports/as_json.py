@@ -27,7 +27,8 @@ def results_json(results: Results, groups: Sequence[Group]) -> dict[str, Any]:
             for score in scores
         ],
         "effects": [
-            {"group": group.name, "kind": effect.kind} | vars(effect)
+            {"group": group.name}
+            | {key: getattr(effect, key) for key in COLUMNS["effects"].split()}
             for group in groups
             for effect in group.conclusions.effects
         ],

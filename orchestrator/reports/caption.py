@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from orchestrator.reports.summary import ShownMetric, columns_sentence, notices
+from orchestrator.reports.groups import arm_names
+from orchestrator.reports.legend import legend, tuning
+from orchestrator.reports.summary import ShownMetric, has_looks, notices, seeds_text
 from orchestrator.spec.table_style import AVERAGE, WINS
 from orchestrator.verdicts.cells import OVERALL
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed
-from trainables.data.metrics import SCORERS, share_of_overall
 
-SAMPLERS = {"tpe": "TPE", "random": "random search", "grid": "grid search"}
 # The flags that change what a score means, and so get a dagger.
 CAVEATS = {
     "collapsed": "some runs gave one answer to nearly all examples",
@@ -19,6 +19,7 @@ CAVEATS = {
     "failed": "runs that failed are left out",
     "not-scored": "runs without this score are left out",
     "unfinished": "not all trials have run",
+    "no-appeal": "no verdict, as the row that is behind has not had a longer search",
     "unpaired": "seeds differ from the baseline's, so the test is not paired",
     "unequal-tuning": "tuned over more or fewer settings than the baseline",
     "chosen-on-score": "settings may have been chosen on this score",
@@ -41,26 +42,30 @@ def caption(
     ]
     split = "Validation" if len(optimistic) == len(columns) else "Held-out"
     split = "Scores in" if results.sources else split  # a file does not say which rows they are of
-    sentences = [
-        f"{split} {measures(results, columns)}: {spread(results, columns)}, {tuning(results)}.",
-        columns_sentence(results, columns),
-        f"{listed(optimistic)}: scored on validation data." * (0 < len(optimistic) < len(columns)),
-        "In the mean over tasks, a correlation r counts as (1 + r) / 2."
-        * any(map(shifts, columns)),
-        marks(results, columns),
-        "Bold: clearly ahead of every other row." * any(row.best for row in rows),
-        "The average is over the columns, and is not tested." * (AVERAGE in summaries),
-        "The last column counts those in which a row is clearly better and worse."
-        * (WINS in summaries),
-        "Figures below the rule were not measured here." * references,
-        f"†: {'; or '.join(caveats)}." * bool(caveats),
-        *notices(results),
-    ]
-    return " ".join(filter(None, sentences))
+    first = f"{split} {measures(results, columns)}: {spread(results, columns)}"
+    tuned = tuning(results, lambda arm: row_name(results, arm), "row")
+    if results.sources:
+        runs = sum(len(study.replicates) for arm in results.arms for study in arm.studies)
+        sentences = [f"{first}, from {counted(runs, 'run')}."]
+    else:
+        sentences = [f"{first}.", tuned] if tuned else [f"{first}, at fixed settings."]
+    if 0 < len(optimistic) < len(columns):
+        sentences.append(f"{listed(optimistic)}: scored on validation data.")
+    baseline = row_name(results, results.baseline)
+    sentences += legend(results, columns, baseline, describe_test(results, columns))
+    if AVERAGE in summaries:
+        sentences.append("The average is over the columns, and is not tested.")
+    if WINS in summaries:
+        sentences.append("The last column counts those in which a row is clearly better and worse.")
+    if references:
+        sentences.append("Figures below the rule were not measured here.")
+    if caveats:
+        sentences.append(f"†: {'; or '.join(caveats)}.")
+    return " ".join([*sentences, *notices(results)])
 
 
 def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
-    """As in "accuracy (sst and quora) and Pearson's r (sts)"."""
+    """Name what the columns measure, as in "accuracy (sst and quora) and Pearson's r (sts)"."""
     names, alike = results.table.names, dict[str, list[str]]()
     same_times = len({column.times for column in columns}) == 1
     for column in columns:
@@ -69,80 +74,58 @@ def measures(results: Results, columns: Sequence[ShownMetric]) -> str:
             measure = "mean over tasks"
         elif column.scorer_title and column.measure not in column.name:
             measure += f" on {names.get(column.measure, column.measure)}"
-        measure += " × 100" * (column.times > 1 and not same_times)
+        if column.times > 1 and not same_times:
+            measure += " × 100"
         alike.setdefault(measure, []).append(column.header(names))
-    parts = [
+    phrases = [
         measure
         if len(alike) == 1 or measure.removesuffix(" × 100") in shown
         else f"{measure} ({listed(dict.fromkeys(shown))})"
         for measure, shown in alike.items()
     ]
-    return listed(parts, most=12) + (", all" * (len(parts) > 1) + " × 100") * (
-        same_times and columns[0].times > 1
-    )
-
-
-def shifts(column: ShownMetric) -> bool:
-    return any(scorer in SCORERS and share_of_overall(scorer)[0] for _, scorer in column.tasks)
+    text = listed(phrases, most=12)
+    if same_times and columns[0].times > 1:
+        text += ", all × 100" if len(phrases) > 1 else " × 100"
+    return text
 
 
 def spread(results: Results, columns: Sequence[ShownMetric]) -> str:
-    rows = [row for column in columns for row in column.rows if row.n_seeds]
-    least, most = min(row.n_seeds for row in rows), max(row.n_seeds for row in rows)
-    seeds = f"{least} to " * (least < most) + counted(most, "seed")
-    if most == 1:
+    counts = [row.n_seeds for column in columns for row in column.rows if row.n_seeds]
+    if max(counts) == 1:
         return "one seed"
-    if results.table.spread != "interval":
-        return f"mean{' ± standard deviation' * (results.table.spread == 'sd')} over {seeds}"
-    return f"mean over {seeds} with a 95% interval for {noise(columns)}"
+    if results.table.spread == "interval":
+        return f"mean over {seeds_text(counts)} with a 95% interval for {noise(columns)}"
+    figures = "mean ± standard deviation" if results.table.spread == "sd" else "mean"
+    return f"{figures} over {seeds_text(counts)}"
 
 
 def noise(columns: Sequence[ShownMetric]) -> str:
     kinds = {row.noise for column in columns for row in column.rows} - {""}
     if "seeds+examples" not in kinds:
         return "seed noise only"
-    return "seed and example noise" + " (seed noise only, in some cells)" * (len(kinds) > 1)
+    return "seed and example noise" + (
+        " (seed noise only, in some cells)" if kinds - {"seeds+examples"} else ""
+    )
 
 
-def tuning(results: Results) -> str:
-    if results.sources:
-        runs = sum(len(study.replicates) for arm in results.arms for study in arm.studies)
-        return f"from {counted(runs, 'run')}"
-    budgets = [study.budget for arm in results.arms for study in arm.studies]
-    least, most = min(budgets), max(budgets)
-    if not most:
-        return "at fixed settings"
-    trials = f"{least} to " * (least < most) + counted(most, "trial")
-    sampler = f" of {SAMPLERS[results.sampler]}" if results.sampler in SAMPLERS else ""
-    states = {t.state for arm in results.arms for study in arm.studies for t in study.search}
-    pruned = " with pruning" * ("pruned" in states)
-    anew = " anew for each seed" * bool(results.settle)
-    where = " in each group" * bool(results.arms[0].group)
-    return f"each row tuned{where}{anew} on validation data by {trials}{sampler}{pruned}"
+def row_name(results: Results, arm: str) -> str:
+    if results.table.factors:  # the table may not show its name
+        return f"row {arm_names(results).index(arm) + 1}"
+    return results.table.names.get(arm, arm)
 
 
-def marks(results: Results, columns: Sequence[ShownMetric]) -> str:
+def describe_test(results: Results, columns: Sequence[ShownMetric]) -> str:
+    """Describe the test behind the verdicts, or return "" if nothing was tested."""
     rows = [row for column in columns for row in column.rows if math.isfinite(row.p_holm)]
     if not rows:
         return ""
-    baseline = results.table.names.get(results.baseline, results.baseline)
-    if results.table.factors:  # its name may not be shown
-        baseline = f"row {[row.arm for row in columns[0].rows].index(results.baseline) + 1}"
-    correction = "Holm-corrected within each column"
-    if results.arms[0].group or results.settle:
-        allowed = [
-            "rows",
-            *["groups"] * bool(results.arms[0].group),
-            *["looks"] * bool(results.settle),
-        ]
-        correction = f"corrected for the number of {listed(allowed)}"
-    counts = f" for {noise(columns)}" * (results.table.spread != "interval")
-    luck = " and allowing for the luck of the search" * any(row.luck > 0 for row in rows)
-    test = f"test at 5%{counts}, {correction}{luck}"
-    text = f"No row is shown to differ from the baseline, {baseline} ({test})."
-    if any(row.verdict in ("better", "worse") for row in rows):
-        text = f"▲/▼: clearly above/below the baseline, {baseline} ({test})."
-    for column in columns:
-        if results.settle and any(row.verdict == "equivalent" for row in column.rows):
-            return f"{text} ≈: within ±{results.settle.margin * column.times:g} of it."
-    return text
+    test = (
+        "test at 5%" if results.table.spread == "interval" else f"test at 5% for {noise(columns)}"
+    )
+    allowed = ["the number of groups"] if results.arms[0].group else []
+    if has_looks(results):
+        allowed.append("seeds added in steps")
+    if any(row.luck > 0 for row in rows):
+        allowed.append("the luck of the search")
+    test += ", Holm-corrected within each column"
+    return f"{test} and allowing for {listed(allowed)}" if allowed else test

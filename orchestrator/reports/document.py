@@ -63,7 +63,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Link:
-    """To another file of the report."""
+    """A link to another file of the report."""
 
     file: str
     text: str
@@ -78,11 +78,11 @@ def entries(row: Sequence[str | PageCell]) -> list[PageCell]:
 
 
 def column_widths(table: PageTable, padding: int) -> list[int]:
-    """In characters."""
+    """Return each column's width in characters."""
     columns = zip(*map(entries, [table.headers, *table.rows, *table.footer]), strict=True)
     return [max(len(entry.text) for entry in column) + padding for column in columns]
 
 
 def section(title: str, blocks: Sequence[Block], level: int = 2) -> list[Block]:
-    """Nothing, if there is nothing to put under the title."""
+    """Put a heading above the blocks, unless there are none."""
     return [Heading(title, level), *blocks] if blocks else []

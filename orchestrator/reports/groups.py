@@ -60,14 +60,14 @@ def arm_names(results: Results) -> list[str]:
 
 
 def table_columns(results: Results, groups: Sequence[Group]) -> Sequence[ShownMetric]:
-    """The columns of the main table: the metrics or, with `across`, each group's main one."""
+    """Return the main table's columns: the metrics or, with `across`, each group's main one."""
     if not groups[0].name:
         return groups[0].metrics
     return [as_column(group, group.main, arm_names(results)) for group in groups]
 
 
 def as_column(group: Group, metric: ShownMetric, arms: Sequence[str]) -> ShownMetric:
-    """Under the group's name, with a row for every arm: runs made elsewhere may leave gaps."""
+    """Name a metric's column for its group, with an empty row for any arm that it lacks."""
     found = {row.arm: row for row in metric.rows}
     rows = [found.get(arm) or Score(arm, metric.name, group.name) for arm in arms]
     rows = [replace(row, metric=group.name) for row in rows]
@@ -82,7 +82,7 @@ def labelled(row: Score) -> Score:
 
 
 def pooled(results: Results, groups: Sequence[Group]) -> ShownMetric:
-    """The main rows of all groups in one list, for sentences that name arms but no scores."""
+    """Join the main rows of all groups, for sentences that name arms but no scores."""
     names = list({group.main.name for group in groups})
     rows = [labelled(row) for group in groups for row in group.main.rows]
     return replace(groups[0].main, name="each group's score" if names[1:] else names[0], rows=rows)

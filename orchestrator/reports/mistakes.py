@@ -45,7 +45,7 @@ class Answers:
         return "" if self.examples.labels is None else self._name(self.examples.labels[row])
 
     def answer(self, row: int) -> str:
-        """The commonest class, or set of them, over the seeds with its count, or the mean value."""
+        """Return the seeds' commonest answer with its count or, for numbers, their mean."""
         given = self.values[:, row]
         if not (self.of_classes or self.of_sets):
             return self._name(given.mean())
@@ -60,7 +60,7 @@ class Answers:
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
 
     def confusions(self) -> Counter[tuple[float, float]]:
-        """How often, over all seeds, each pair of a label and a prediction occurs."""
+        """Count how often, over all seeds, each pair of a label and a prediction occurs."""
         labels = np.broadcast_to(labels_of(self.examples), self.values.shape)
         return Counter(zip(labels.ravel().tolist(), self.values.ravel().tolist(), strict=True))
 
@@ -85,7 +85,7 @@ def analysed_tasks(conclusions: Conclusions) -> list[Task]:
 
 
 def answers_by_rank(results: Results, column: MetricColumn) -> list[Answers]:
-    """Of each arm with usable predictions. The order is by val, so held-out rows choose nothing."""
+    """Return each arm's usable predictions. They are ranked on val: heldout chooses nothing."""
     answers = []
     for arm in ranked_on_val(results):
         cell = column.cells[arm.name]
@@ -111,7 +111,8 @@ def errors_of(examples: EvaluationSet, values: np.ndarray, mode: str) -> np.ndar
 
 
 def worst_rows(answers: Answers, others: Sequence[Answers]) -> np.ndarray:
-    """Worst first. Ties go to ratings that are furthest off, then to what other arms miss too."""
+    """Order the rows, worst first. Among equals, the rating that is furthest off comes first,
+    and then the row that other arms miss too."""
     alike = [other.errors for other in others if other.examples.digest == answers.examples.digest]
     keys = [np.mean(alike, axis=0), answers.errors]
     classes = answers.examples.classes if answers.of_classes else ()
@@ -122,7 +123,8 @@ def worst_rows(answers: Answers, others: Sequence[Answers]) -> np.ndarray:
 
 
 def fixed_rows(before: Answers, after: Answers) -> np.ndarray:
-    """Where `after` gains most. A class must go from wrong in most seeds to right in most."""
+    """Return the rows on which `after` gains, the largest gain first. A class has to go from
+    wrong in most seeds to right in most."""
     gain = before.errors - after.errors
     order = np.argsort(-gain, kind="stable")
     counts = (before.errors > 0.5) & (after.errors < 0.5) if before.of_classes else gain > 0

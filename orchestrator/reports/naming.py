@@ -8,9 +8,11 @@ from typing import Any
 
 from orchestrator.reports.groups import Group
 from orchestrator.verdicts.ablation import Score
+from orchestrator.verdicts.flags import Fact
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, quoted
 
+ABOUT_ARMS = ("duplicate", "identical", "no-appeal")  # flags whose facts name an arm
 BARE_VALUE = re.compile(r"[-+.\de]*\d|true|false|null|none|yes|no|on|off|\[\]|\{\}", re.IGNORECASE)
 
 
@@ -45,7 +47,18 @@ def with_keys(results: Results, groups: Sequence[Group]) -> tuple[Results, list[
         )
 
     def rows(scores: Sequence[Score]) -> list[Score]:
-        return [replace(s, arm=arm_names[s.arm], group=group_names[s.group]) for s in scores]
+        return [
+            replace(s, arm=arm_names[s.arm], group=group_names[s.group], facts=facts_of(s))
+            for s in scores
+        ]
+
+    def facts_of(score: Score) -> dict[str, Sequence[Fact]]:
+        return {
+            flag: [replace(fact, subject=arm_names[fact.subject]) for fact in facts]
+            if flag in ABOUT_ARMS
+            else facts
+            for flag, facts in score.facts.items()
+        }
 
     def renamed_group(group: Group) -> Group:
         conclusions = replace(

@@ -69,7 +69,7 @@ def details(results: Results, groups: Sequence[Group], plots: Plots) -> list[Blo
 
 
 def scores_in_detail(group: Group) -> list[Block]:
-    """What the front page leaves out."""
+    """Return the scores and differences that the front page leaves out."""
     results, metrics = group.results, group.metrics
     if not group.name:
         others = [metric for metric in metrics if metric is not group.main]

@@ -51,7 +51,7 @@ def style_mistakes(results: Results, groups: Sequence[Group]) -> list[str]:
 
 
 def paper_table(results: Results, groups: Sequence[Group]) -> PageTable:
-    """Its note is the caption."""
+    """Return the table, with its caption as the note."""
     style = results.table
     shown = [scaled(column, style) for column in chosen_columns(results, groups)]
     titles = headers(shown, style)
@@ -88,7 +88,7 @@ def chosen_columns(results: Results, groups: Sequence[Group]) -> Sequence[ShownM
 
 
 def scaled(column: ShownMetric, style: TableStyle) -> ShownMetric:
-    """With the style's digits, and in percent if it is a fraction."""
+    """Apply the style's `digits`, and its `percent` if the scores are fractions."""
     means = [row.mean for row in column.rows if row.n_seeds]
     fraction = is_fraction(column.scorer) or (
         all(abs(mean) <= 1 for mean in means) and not has_word(column.metric, NOT_FRACTIONS)
@@ -100,7 +100,7 @@ def scaled(column: ShownMetric, style: TableStyle) -> ShownMetric:
 
 
 def headers(columns: Sequence[ShownMetric], style: TableStyle) -> list[str]:
-    """A group that has several columns names the metric of each."""
+    """Return the columns' headers. Where a group has several, each also names its metric."""
     names = [column.name for column in columns]
     titles = []
     for column in columns:
@@ -118,7 +118,7 @@ def entry(column: ShownMetric, row: Score, style: TableStyle) -> PageCell:
         text = with_span(mean, low, high, column.form)
     elif style.spread == "sd" and math.isfinite(sd):
         text += f" ± {number(sd, column.form)}"
-    caveat = " †" * bool(row.n_seeds and CAVEATS.keys() & row.flags)
+    caveat = " †" if row.n_seeds and CAVEATS.keys() & row.flags else ""
     return PageCell(text + verdict_mark(row) + caveat, bold=row.best)
 
 
@@ -128,12 +128,12 @@ def reference_entry(given: Mapping[str, float], column: ShownMetric) -> str:
 
 
 def name_columns(results: Results) -> list[Column]:
-    """The arms' names, the factors, or both. Names are left out if the factors say it all."""
+    """Return the columns of names and factors. Names are left out if the factors say it all."""
     style = results.table
     first = {arm.name: arm for arm in reversed(results.arms)}
     arms = [first[name] for name in arm_names(results)]
     ablated = list(dict.fromkeys(key for arm in arms for key in arm.ablated))
-    keys = style.factors if isinstance(style.factors, list) else ablated * style.factors
+    keys = ablated if style.factors is True else style.factors or []
     factors: list[Column] = [(style.names.get(k, k), factor_entries(k, arms)) for k in keys]
     unnamed = all(arm.ablated and arm.name not in style.names for arm in arms)
     if unnamed and set(ablated) <= set(keys) and not results.references:
@@ -144,7 +144,7 @@ def name_columns(results: Results) -> list[Column]:
 
 
 def factor_entries(key: str, arms: Sequence[ArmResult]) -> list[str]:
-    """A cross where it is off. A tick where it is on, if there is one way of being on."""
+    """Give a cross where a factor is off. Elsewhere give a tick, or its value if they vary."""
     values = [factor_value(key, arm) for arm in arms]
     on = {value for value in values if value.lower() not in OFF}
     ticked = len(on) == 1 and (on != set(values) or on == {"true"})
@@ -160,7 +160,7 @@ def factor_value(key: str, arm: ArmResult) -> str:
 
 
 def summary_columns(results: Results, columns: Sequence[ShownMetric]) -> dict[str, Column]:
-    """Over the groups, if each has one column."""
+    """Return the average and the wins over the groups, if each group has one column."""
     style, names = results.table, [column.name for column in columns]
     if not columns[0].measure or len(set(names)) < max(len(names), 2):
         return {}
@@ -178,7 +178,7 @@ def summary_columns(results: Results, columns: Sequence[ShownMetric]) -> dict[st
 
 def wins_and_losses(rows: Sequence[Score]) -> str:
     tested = any(math.isfinite(row.p_holm) for row in rows)
-    return f"{count_verdicts(rows, 'better')}/{count_verdicts(rows, 'worse')}" * tested
+    return f"{count_verdicts(rows, 'better')}/{count_verdicts(rows, 'worse')}" if tested else ""
 
 
 def are_comparable(columns: Sequence[ShownMetric]) -> bool:

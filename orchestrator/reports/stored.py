@@ -8,7 +8,7 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.gpu_use import GpuUse
 from orchestrator.ledger.records import Layout
 from orchestrator.planning.progress import results_of
-from orchestrator.reports.links import with_view
+from orchestrator.reports.links import current_link, with_view
 from orchestrator.search.study_state import StudyState, study_states
 from orchestrator.spec.durations import format_duration
 from orchestrator.verdicts.results import Results
@@ -29,7 +29,8 @@ def read_results(folder: Path, baseline: str | None = None) -> Results:
 
 def full_results(ledger: Ledger, layout: Layout) -> Results:
     states = study_states(layout, ledger.trials())
-    results, link = results_of(layout, states, ledger, with_curves=True), ledger.fact("mlflow_link")
+    results = results_of(layout, states, ledger, with_curves=True)
+    link = current_link(ledger.fact("mlflow_link") or "", ledger.folder)
     reached = layout.budgets() | ({} if layout.margin else {"seeds": results.seeds})
     earlier = {
         name: [budget for budget in ledger.fact(f"finished_{name}", []) if budget < now]

@@ -21,6 +21,8 @@ MOST_NAMED = 4
 
 @dataclass(frozen=True)
 class ShownMetric:
+    """A column of a table: one metric's scores, and how to print them."""
+
     name: str
     mode: str
     scorer: str
@@ -42,10 +44,9 @@ class ShownMetric:
 
     @property
     def scale(self) -> str:
-        notes = [
-            note for note in [self.scorer_title or self.measure] if note not in ("", self.name)
-        ]
-        return ", ".join(notes + ["lower is better"] * (self.mode == "min"))
+        measure = self.scorer_title or self.measure
+        notes = [] if measure in ("", self.name) else [measure]
+        return ", ".join([*notes, "lower is better"] if self.mode == "min" else notes)
 
     def means(self) -> np.ndarray:
         return np.array([row.mean for row in self.rows if row.n_seeds])
@@ -55,12 +56,13 @@ class ShownMetric:
         return f"{self.header()} ({self.scale})" if self.scale else self.header()
 
     def header(self, names: Mapping[str, str] | None = None) -> str:
-        """A group's values without their keys, which are too long to repeat over each column."""
+        """Return the column's name. A group of several keys is headed by their values alone."""
         names = names or {}
-        parts = [self.name] if self.name in names else self.values or [self.name]
-        return " / ".join(names.get(part, part) for part in parts)
+        words = [self.name] if self.name in names else self.values or [self.name]
+        return " / ".join(names.get(word, word) for word in words)
 
     def out_of_reach(self, difference: float) -> bool:
+        """Whether no two scores of this metric can be so far apart."""
         return is_fraction(self.scorer) and difference > 1
 
     def score(self, row: Score) -> str:
@@ -90,7 +92,7 @@ def describe(column: MetricColumn, baseline: str) -> dict[str, Any]:
 
 
 def shown_metrics(conclusions: Conclusions) -> list[ShownMetric]:
-    """With a single task, `overall` only repeats it and is left out."""
+    """Return a group's columns. With a single task, `overall` only repeats it and is left out."""
     metrics: list[ShownMetric] = []
     for column in conclusions.columns:
         about = describe(column, conclusions.results.baseline)
@@ -125,31 +127,31 @@ def verdict_word(row: Score) -> str:
 
 
 def verdict_text(row: Score) -> str:
-    """With the rounds behind it, and why they ended if it is not settled."""
+    """Return the verdict and, while settling, its seeds and the reason for an early stop."""
     if not row.stopped or math.isnan(row.p_holm):
         return verdict_word(row)
     reason = "" if row.stopped == "settled" else f", stopped by {row.stopped}"
-    return f"{row.verdict} ({counted(row.rounds or 0, 'round')}{reason})"
+    return f"{row.verdict} ({counted(row.rounds or 0, 'seed')}{reason})"
+
+
+def seeds_text(counts: Sequence[int]) -> str:
+    least, most = min(counts), max(counts)
+    return f"{least} to {most} seeds" if least < most else counted(most, "seed")
 
 
 def verdict_mark(row: Score) -> str:
     if row.verdict in ("better", "worse"):
         return " ▲" if row.delta > 0 else " ▼"
-    return " ≈" * (row.verdict == "equivalent")
+    return " ≈" if row.verdict == "equivalent" else ""
 
 
 def reference_score(given: Mapping[str, float], metric: ShownMetric) -> float:
-    """A figure of the spec's `references`, given for the column's group or for its metric."""
+    """Return the figure that `references` gives for the column's group or for its metric."""
     return given.get(metric.name, given.get(metric.metric, math.nan))
 
 
-def columns_sentence(results: Results, columns: Sequence[ShownMetric]) -> str:
-    keys = next(iter(results.across.values()), {}) if columns[0].values else {}
-    return f"Columns: {' / '.join(results.table.names.get(k, k) for k in keys)}." * bool(keys)
-
-
 def common_flags(metrics: Sequence[ShownMetric]) -> set[str]:
-    """Those that every arm has in the same columns. The warnings name them, and no row does."""
+    """Return the flags that every arm has in the same columns, and that no row need repeat."""
     by_arm = zip(*(metric.rows for metric in metrics), strict=True)
     found = [{(flag, row.metric) for row in rows for flag in row.flags} for rows in by_arm]
     common = set.intersection(*found)
@@ -161,7 +163,7 @@ def main_metric(results: Results, metrics: Sequence[ShownMetric]) -> ShownMetric
 
 
 def notices(results: Results) -> list[str]:
-    """The sweep's own, and each budget that was raised after a table had been seen."""
+    """Return the sweep's notices, and one for each budget that was raised after it had ended."""
     budget = max(study.budget for arm in results.arms for study in arm.studies)
     raised = (
         ("Seeds", results.earlier_seeds, counted(results.seeds, "seed")),
@@ -179,8 +181,27 @@ def notices(results: Results) -> list[str]:
     ]
 
 
+def has_looks(results: Results) -> bool:
+    """Whether the sweep adds seeds in steps, and looks at the results after each."""
+    return bool(results.looks and results.looks.first < results.looks.last)
+
+
+def intervals_sentence(results: Results) -> str:
+    """Say how the intervals of differences relate to the verdicts."""
+    if results.settle:
+        return (
+            "The interval of a difference is the one that “equivalent” rests on. It allows for the "
+            "number of arms, the repeated looks and the luck of any searches."
+        )
+    looks = " and for seeds added in steps" if has_looks(results) else ""
+    return (
+        "Each interval of a difference is a 95% one that stands alone. Verdicts also allow for the "
+        f"number of comparisons{looks}, so an interval may exclude 0 and the verdict be unclear."
+    )
+
+
 def noise_sentence(metrics: Sequence[ShownMetric]) -> str:
-    """Says what the intervals count, or nothing if there are none."""
+    """Say what the intervals count, or nothing if there are none."""
     partial = [m.name for m in metrics if any(row.noise == "seeds" for row in m.rows)]
     full = any(row.noise == "seeds+examples" for metric in metrics for row in metric.rows)
     both = "Brackets are 95% intervals that count seed noise and the finite evaluation set"

@@ -49,7 +49,7 @@ class Tables:
 
 
 def build_tables(results: Results, groups: Sequence[Group] = ()) -> Tables:
-    """Pass the sweep's groups if they are at hand, to save working them out again."""
+    """Return the data frames. `groups` saves working out the sweep's verdicts again."""
     groups = groups or split_groups(results)
 
     def joined(name: str, rows: Callable[[Group], Iterable[TableRow]]) -> pd.DataFrame:
@@ -94,7 +94,7 @@ def effect_rows(group: Group) -> Iterator[TableRow]:
 
 
 def own_studies(results: Results) -> list[tuple[ArmResult, list[StudyResult]]]:
-    """A study that several arms share ran once, and belongs to the first."""
+    """Pair each arm with its studies. One that several arms share goes to the first of them."""
     owners = {study.id: arm for arm in reversed(results.arms) for study in arm.studies}
     return [(arm, [s for s in arm.studies if owners[s.id] is arm]) for arm in results.arms]
 
@@ -135,7 +135,7 @@ def trials_frame(results: Results) -> pd.DataFrame:
 
 
 def column_of(key: str, entries: Sequence[Mapping[str, Any]]) -> pd.Series:
-    """Whole numbers stay whole beside gaps. Lists, mappings and null become JSON."""
+    """Return a column in which integers stay integers, and lists, mappings and null are JSON."""
     values = [entry.get(key) for entry in entries]
     for index, value in enumerate(values):
         if key in entries[index] and not isinstance(value, str | int | float):

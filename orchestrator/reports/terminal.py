@@ -13,10 +13,12 @@ from rich.text import Text
 from orchestrator.reports.groups import all_scores, pooled, split_groups, table_columns
 from orchestrator.reports.naming import arm_header, under, with_keys
 from orchestrator.reports.sections.across import leaders, tally
-from orchestrator.reports.sections.certainty import stops, too_close, within_luck
+from orchestrator.reports.sections.certainty import settling_advice, too_close, why_no_verdict
 from orchestrator.reports.summary import (
     ShownMetric,
     common_flags,
+    flagged,
+    intervals_sentence,
     noise_sentence,
     notices,
     verdict_word,
@@ -37,16 +39,20 @@ def terminal_table(results: Results) -> RenderableType:
     metrics, main = table_columns(results, groups), pooled(results, groups)
     warnings = warning_sentences(all_scores(groups), results).items()
     notes = [noise_sentence(metrics)]
-    if any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
+    if results.settle:
+        notes.append(intervals_sentence(results))
+    elif any(r.delta_low * r.delta_high > 0 for metric in metrics for r in too_close(metric)):
         notes.append(
             "Verdicts are stricter than the intervals: they allow for the number of tests."
         )
-    across = [leaders(groups), *tally(results, groups)] if groups[0].name else []
+    sentences = [leaders(groups), *tally(results, groups)] if groups[0].name else []
+    sentences += why_no_verdict(results, main)
+    if flagged(main.rows, "search-luck"):
+        sentences.append(settling_advice(results, main))
     return Stack(
         *(Text(one_line(notice), "yellow") for notice in notices(results)),
         ScoreTable(metrics, arm_header(results), compared=len(metrics[0].rows) > 1),
-        *(Text(one_line(text)) for text in across if text),
-        *(Text(one_line(t)) for t in (*stops(results, main), within_luck(results, main)) if t),
+        *(Text(one_line(sentence)) for sentence in sentences if sentence),
         *(Text(one_line(note), "dim") for note in notes if note),
         *(Text.assemble((f"{flag}: ", "yellow"), one_line(text)) for flag, text in warnings),
         *winner_lines(results),

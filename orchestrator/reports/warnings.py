@@ -30,7 +30,15 @@ def share(fact: Fact) -> str:
 
 
 def lost_trials(fact: Fact) -> str:
-    return share(fact) + (f" ({shortened(fact.value, 200)})" if fact.value else "")
+    """Add the error's first line and its last, which is where a script's output names the cause."""
+    lines = [line.strip() for line in fact.value.splitlines()]
+    error = " … ".join(lines if len(lines) < 3 else [lines[0], lines[-1]]).replace(": … ", ": ")
+    return f"{share(fact)} ({shortened(error, 300)})" if error else share(fact)
+
+
+def no_appeal(fact: Fact) -> str:
+    needed = f" of the {fact.total:,} needed" if fact.count < fact.total else ""
+    return f"{quoted(fact.subject)}{for_part(fact)} has had {counted(fact.count, 'trial')}{needed}"
 
 
 def unfinished(fact: Fact) -> str:
@@ -70,9 +78,7 @@ WORDS = {
     "search-luck": Words("The difference is no larger than what the luck of the searches can give"),
     "no-appeal": Words(
         "There is no verdict until the arm that would lose has had its appeal, a longer search",
-        lambda fact: (
-            f"{quoted(fact.subject)}{for_part(fact)} has had {counted(fact.count, 'trial')}"
-        ),
+        no_appeal,
     ),
     "identical": Words(
         "Another arm has the same score at every seed, so there is no verdict between them. "

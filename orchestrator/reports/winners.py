@@ -2,19 +2,21 @@
 
 import io
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from orchestrator.reports.document import Block, PageTable, section
+from orchestrator.reports.document import Block, PageTable, Paragraph, section
 from orchestrator.reports.naming import arm_header, under
+from orchestrator.spec.ranges import Range
 from orchestrator.verdicts.cells import SIGNS, completed
 from orchestrator.verdicts.results import ArmResult, Results, StudyResult
 from orchestrator.verdicts.searches import edges
-from orchestrator.wording import MISSING, number, number_format, rounded_setting
-from trainables.keys import Config, merge, nest
+from orchestrator.wording import MISSING, listed, number, number_format, quoted, rounded_setting
+from trainables.keys import Config, merge
 
 SO_FAR = " (so far)"
 
@@ -40,7 +42,7 @@ class Winner:
     @property
     def config(self) -> Config:
         """The fixed and the searched settings together, nested as a trainable gets them."""
-        return merge(nest(self.arm.settings), self.settings)
+        return merge(self.study.written, self.settings)
 
 
 def winners(results: Results) -> list[Winner]:
@@ -81,9 +83,30 @@ def winners_section(results: Results) -> list[Block]:
     )
     if any(each.settings and not each.is_final for each in found):
         note += " A search marked “so far” has not ended, and its val score is no result."
+    if results.stored_looks is not None:
+        note += " Each round had a winner: these are from the round whose replicate is best on val."
     headers = [header, *keys, "Trials", "Pruned", "Val, winner", "Val, replicates"]
     table = PageTable(headers, "n" * (len(keys) + 1) + "dddd", rows, note)
-    return section(winners_title(results), [table])
+    return section(winners_title(results), [table, *map(Paragraph, widenings(found))])
+
+
+def widenings(found: list[Winner]) -> list[str]:
+    """Say which ranges were extended, by `widen` or by an edit of the spec."""
+    arms: dict[tuple[str, str, str], list[str]] = {}
+    for winner in found:
+        for key, first in winner.study.widened.items():
+            change = key, range_text(first), range_text(winner.study.space[key])
+            arms.setdefault(change, []).append(quoted(winner.label))
+    return [
+        f"The range of {key} was widened from {first} to {now} for "
+        f"{'every arm' if len(names) == len(found) > 1 else listed(names)}. "
+        "The trials in the first range were kept."
+        for (key, first, now), names in arms.items()
+    ]
+
+
+def range_text(stored: Mapping[str, Any]) -> str:
+    return f"[{', '.join(map(rounded_setting, Range.read(stored).values))}]"
 
 
 def setting_cells(winner: Winner, keys: list[str]) -> list[str]:
@@ -100,13 +123,14 @@ def search_cells(winner: Winner, form: str) -> list[str]:
     """Return the counts of trials, and the val scores of these very settings."""
     study = winner.study
     ran = len(study.search)
+    appealed = " (appeal)" if study.appeal and study.length > study.budget else ""
     replicated = [
         trial.objective
         for trial in completed(study)
         if trial.objective is not None and trial.params in ({}, winner.settings)
     ]
     return [
-        f"{ran} of {study.budget}" if ran < study.budget else str(ran),
+        f"{ran} of {study.budget}" if ran < study.budget else f"{ran}{appealed}",
         str(sum(trial.state == "pruned" for trial in study.search)),
         number(winner.val, form) + (SO_FAR if winner.settings and not winner.is_final else ""),
         number(fmean(replicated or [math.nan]), form),

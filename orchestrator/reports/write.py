@@ -51,7 +51,7 @@ def write_reports(results: Results, folder: Path) -> Tables:
 def pages(
     results: Results, front: list[Block], rest: list[Block], table: PageTable
 ) -> dict[str, str]:
-    """Markdown has the details in a file of their own. HTML and LaTeX have them at the end."""
+    """Return each page by its file name. Only Markdown has the details in a second file."""
     titles = [block.text for block in rest if isinstance(block, Heading) and block.level == 2]
     titles = ["each group", *titles[len(results.groups()) :]] if results.arms[0].group else titles
     more = Link("details.md", f"{listed(titles, most=12) or 'nothing yet'}.")

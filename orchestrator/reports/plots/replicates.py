@@ -46,10 +46,12 @@ def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[F
         return []
     kept = set(by_prominence(results)[1 : MOST_ROWS + 1])
     rows = [row for row in main_metric(results, drawn).rows if row.arm in kept]
+    intervals, marks = "95% intervals", "blue circles better, red squares worse"
+    if results.settle:
+        intervals, marks = "the table's intervals", f"{marks}, green diamonds equivalent"
     caption = (
-        f"Differences from the baseline {quoted(results.baseline)}, with 95% intervals. Filled "
-        "marks are verdicts: blue circles better, red squares worse"
-        f"{', green diamonds equivalent' * bool(results.settle)}."
+        f"Differences from the baseline {quoted(results.baseline)}, with {intervals}. Filled marks "
+        f"are verdicts: {marks}."
     )
     if len(rows) > 12:
         rows.sort(key=lambda row: -row.delta if math.isfinite(row.delta) else math.inf)
@@ -58,12 +60,12 @@ def difference_plots(results: Results, metrics: Sequence[ShownMetric]) -> list[F
     arms, figures = [row.arm for row in rows], []
     labels = [label(arm) for arm in arms]
     for index, start in enumerate(range(0, len(drawn), MOST_PANELS)):
-        group = drawn[start : start + MOST_PANELS]
+        shown = drawn[start : start + MOST_PANELS]
         height = 0.2 + len(arms) * (0.22 if len(arms) <= 12 else 0.135)
         canvas, axes = panels(
-            len(group), MOST_PANELS, height, left=text_width(labels) + 0.2, gap=0.25
+            len(shown), MOST_PANELS, height, left=text_width(labels) + 0.2, gap=0.25
         )
-        for panel, metric in zip(axes, group, strict=True):
+        for panel, metric in zip(axes, shown, strict=True):
             draw_differences(panel, metric, arms)
         axes[0].set_yticks(range(len(arms)), labels)
         figures.append(Figure(numbered("differences", index), caption, images(canvas)))
@@ -101,7 +103,7 @@ def curve_plots(results: Results) -> list[Figure]:
 
 
 def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> Images | None:
-    """A panel for each stage and measure, with a curve per arm."""
+    """Draw a panel for each stage and measure, with a curve per arm."""
     updates = [r for study in studies.values() for trial in completed(study) for r in trial.curve]
     by_progress = all(update.get("progress") is not None for update in updates)
     found: dict[tuple[str, str], dict[str, Curve]] = defaultdict(dict)
@@ -127,7 +129,7 @@ def draw_curves(results: Results, studies: Mapping[str, StudyResult]) -> Images 
 
 
 def curves_of(study: StudyResult, keys: Sequence[str], by_progress: bool) -> dict[str, Curve]:
-    """By stage. A place that some seed never reached is left out, as its mean would jump."""
+    """Return each stage's curve. A point that some seed lacks is left out, or the mean jumps."""
     stages: dict[str, dict[float, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     trials = completed(study)
     for trial in trials:

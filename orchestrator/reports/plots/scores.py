@@ -55,13 +55,13 @@ def draw_scores(
 
 
 def side_by_side(lines: int) -> list[float]:
-    """How far to move each line, as a share of the axis, so that no interval hides another."""
+    """Return each line's shift, as a share of the axis, so that no interval hides another."""
     step = min(0.012, 0.05 / lines)
     return [step * (index - (lines - 1) / 2) for index in range(lines)]
 
 
 def across_plots(results: Results, groups: Sequence[Group]) -> list[Figure]:
-    """One for each key whose values are numbers, with a panel for each value of the others."""
+    """Plot scores against each numeric key of `across`, in a panel for each value of the rest."""
     figures: list[Figure] = []
     values = [results.across.get(group.name, {}) for group in groups]
     for key in (key for key in values[0] if all(is_number(each.get(key)) for each in values)):
@@ -132,7 +132,7 @@ def cost_plots(results: Results, metric: ShownMetric) -> list[Figure]:
 
 
 def interaction_plots(results: Results, metric: ShownMetric) -> list[Figure]:
-    """One for each pair of a grid's keys, if all of its arms can be compared."""
+    """Plot scores by each pair of a grid's keys, if all of its arms can be compared."""
     grid = full_grid(results)
     rows = [row for row in metric.rows if row.arm in grid]
     if not rows or any(not row.n_seeds or "other-rows" in row.flags for row in rows):

@@ -49,13 +49,13 @@ def searched_studies(results: Results, part: str) -> dict[str, StudyResult]:
 
 
 def setting_plots(results: Results) -> list[Figure]:
-    """As many arms in each figure as there are colours."""
+    """Plot val scores against settings, with as many arms in a figure as there are colours."""
     figures: list[Figure] = []
     for part in parts_of(results):
         studies = searched_studies(results, part)
         arms = list(studies)[:MOST_ARMS]
         for start in range(0, len(arms), len(PALETTE)):
-            group = {arm: studies[arm] for arm in arms[start : start + len(PALETTE)]}
+            shown = {arm: studies[arm] for arm in arms[start : start + len(PALETTE)]}
             caption = "The same for further arms, in the order of their val scores."
             if not start:
                 caption = (
@@ -66,7 +66,7 @@ def setting_plots(results: Results) -> list[Figure]:
                 )
                 if len(studies) > MOST_ARMS:
                     caption += f" The baseline and the best on val are shown, {MOST_ARMS} in all."
-            image = draw_settings(results, group)
+            image = draw_settings(results, shown)
             figures.append(Figure(numbered("settings", len(figures)), caption, image))
     return figures
 
@@ -97,7 +97,7 @@ def draw_settings(results: Results, studies: Mapping[str, StudyResult]) -> Image
 
 
 def score_range(studies: Mapping[str, StudyResult], mode: str) -> tuple[float, float]:
-    """The best and worst scores, without those so bad that they would flatten the rest."""
+    """Return the best and worst scores, without those so bad that they would flatten the rest."""
     sign = SIGNS[mode]
     gains = sign * np.array([t.objective for s in studies.values() for t in scored_trials(s)])
     lead = gains.max() - np.median(gains)
@@ -106,7 +106,7 @@ def score_range(studies: Mapping[str, StudyResult], mode: str) -> tuple[float, f
 
 
 def setting_axis(panel: Axes, key: str, studies: Sequence[StudyResult]) -> tuple[Place, float]:
-    """Label the axis. Returns where a value goes, and the room for arms side by side there."""
+    """Label the axis. Return where a value goes, and the room for arms side by side there."""
     ranges = [Range.read(study.space[key]) for study in studies]
     kinds, ends = {each.kind for each in ranges}, [end for each in ranges for end in each.values]
     if kinds == {"choice"} or not all(map(is_number, ends)):

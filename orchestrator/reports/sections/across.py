@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from orchestrator.reports.document import Block, PageTable
 from orchestrator.reports.groups import Group, count_verdicts, pooled, table_columns
 from orchestrator.reports.naming import arm_header, under
-from orchestrator.reports.sections.certainty import scope, stops, within_luck
+from orchestrator.reports.sections.certainty import (
+    scope,
+    settling_advice,
+    too_close,
+    why_no_verdict,
+)
 from orchestrator.reports.sections.findings import best_rows, cautions, progress
-from orchestrator.reports.summary import ShownMetric, verdict_word
+from orchestrator.reports.summary import ShownMetric, intervals_sentence, verdict_word
 from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, quoted
@@ -24,8 +29,8 @@ def group_findings(results: Results, groups: Sequence[Group]) -> list[str]:
         progress(results, whole),
         leaders(groups),
         *tally(results, groups),
-        *stops(results, whole),
-        within_luck(results, whole),
+        *why_no_verdict(results, whole),
+        settling_advice(results, whole),
         cautions([whole]),
         scope(results, whole),
     ]
@@ -58,8 +63,8 @@ def tally(results: Results, groups: Sequence[Group]) -> list[str]:
         sentences.append(f"The table has {counted(len(tested) - MOST_ARMS, 'more arm')}.")
     comparisons = sum(math.isfinite(row.p_holm) for rows in tested for row in rows)
     correction = (
-        f"The baseline of each group is {quoted(results.baseline)}. Verdicts allow for all "
-        f"{counted(comparisons, 'comparison')} of the table, and unclear does not mean equal."
+        f"Verdicts are against {quoted(results.baseline)} in the same group, and allow for all "
+        f"{counted(comparisons, 'comparison')}. Unclear does not mean equal."
     )
     return [*sentences, correction]
 
@@ -79,11 +84,9 @@ def outcomes(rows: Sequence[Score]) -> str:
 
 def group_differences(results: Results, columns: Sequence[ShownMetric]) -> list[Block]:
     """Return tables of differences with a row for each arm and a column for each group."""
-    note = (
-        "Each interval stands alone, while verdicts allow for the number of arms and groups, so an "
-        "interval may exclude 0 and the verdict still be unclear. The details say, for each group, "
-        "whether more seeds would help."
-    )
+    note = intervals_sentence(results)
+    if any(map(too_close, columns)):
+        note += " The details say, for each gap within the noise, whether more seeds would help."
     header, tables = arm_header(results), list[Block]()
     for start in range(0, len(columns), GROUPS_PER_TABLE):
         shown = columns[start : start + GROUPS_PER_TABLE]

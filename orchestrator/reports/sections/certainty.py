@@ -1,27 +1,32 @@
 """Sentences on how firm the verdicts are, and on what would make them firmer."""
 
 import math
-from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import median
 
-from orchestrator.reports.summary import ShownMetric, flagged, names
-from orchestrator.spec.durations import format_duration
+from orchestrator.reports.legend import tuning
+from orchestrator.reports.summary import ShownMetric, flagged, names, seeds_text
 from orchestrator.verdicts.ablation import Score
-from orchestrator.verdicts.results import Results, StudyResult
+from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.statistics import ALPHA, unseen_failure_rate
-from orchestrator.wording import counted, number
+from orchestrator.wording import counted, number, quoted
 
 WORTH_IT = 0.85  # more seeds help if twice as many shrink the detectable difference to this share
 NOISIER = 1.5  # arms whose detectable difference is this many times the median are set apart
+LARGEST_MARGIN = 0.05  # of the scores' size, that is ever proposed for --settle
+STOPS = {
+    "settled": "Settled on {metric}, with a margin of ±{margin:g}, after {seeds}: {arms}.",
+    "rows": "Stopped after {seeds}, as the scored rows are too few for more seeds to help: {arms}. "
+    "To settle within ±{margin:g} takes about {rows:,.0f} rows in all, or else a larger margin.",
+    "budget": "Not settled at the limit of {seeds}: {arms}. A larger margin or a higher "
+    "settle.max_rounds may settle it.",
+    "flags": "Stopped after {seeds} with no verdict, because of the warnings: {arms}.",
+    "": "Still open after {seeds}: {arms}.",
+}
 
 
 def too_close(metric: ShownMetric) -> list[Score]:
-    """The rows that were tested once, and whose difference is within the noise."""
-    return [row for row in metric.rows if row.p_holm >= ALPHA and not is_in_rounds(row)]
-
-
-def is_in_rounds(row: Score) -> bool:
-    return row.rounds is not None
+    """Return the rows whose difference is within the noise, and that are not being settled."""
+    return [row for row in metric.rows if row.p_holm >= ALPHA and row.rounds is None]
 
 
 def seeds_would_help(row: Score) -> bool:
@@ -34,12 +39,14 @@ def luck_is_the_limit(row: Score) -> bool:
 
 
 def undecided(metric: ShownMetric) -> str:
+    """Say which arms the data cannot tell from the baseline, and what would."""
     rows = too_close(metric)
     if not rows:
         if still := [r for r in flagged(metric.rows, "no-spread") if r.verdict == "unclear"]:
             return f"There is no verdict on {names(still)}: scores are the same at every seed."
-        alone = len(metric.rows) > 1 and max(row.n_seeds for row in metric.rows) == 1
-        return "One seed cannot tell a difference from luck, so there is no verdict." * alone
+        if len(metric.rows) > 1 and max(row.n_seeds for row in metric.rows) == 1:
+            return "One seed cannot tell a difference from luck, so there is no verdict."
+        return ""
     start = f"The data cannot tell {names(rows)} from the baseline"
     now, twice, floor = (
         median(getattr(row, column) for row in rows)
@@ -59,10 +66,10 @@ def undecided(metric: ShownMetric) -> str:
         )
     else:
         lucky = 2 * sum(map(luck_is_the_limit, rows)) >= len(rows)
-        remedy = "repeated searches, which --settle runs" if lucky else "a larger evaluation set"
         advice = (
-            f"More seeds would change little: to detect less than about "
-            f"{number(floor, metric.form)} takes {remedy}."
+            "More seeds would change little: to detect less than about "
+            f"{number(floor, metric.form)} takes "
+            f"{'longer searches' if lucky else 'a larger evaluation set'}."
         )
     text = f"{start}, which does not show that they are equal. {reach} {advice}"
     if noisier := [row for row in rows if row.detectable > NOISIER * now]:
@@ -70,92 +77,98 @@ def undecided(metric: ShownMetric) -> str:
     return text
 
 
-def within_luck(results: Results, metric: ShownMetric) -> str:
-    """Names the command that settles the rows flagged search-luck, and its cost."""
-    rows = flagged(metric.rows, "search-luck")
-    if not rows:
+def why_no_verdict(results: Results, metric: ShownMetric) -> list[str]:
+    """Say why gaps that are beyond the noise have no verdict, and what to run for one."""
+    sentences = [*stops(results, metric), awaited_appeals(metric)]
+    if rows := flagged(metric.rows, "search-luck"):
+        sentences.append(
+            f"For {names(rows)}, the gap to the baseline is within the luck of the searches: "
+            "better tuning of the arm that is behind could close it."
+        )
+    return [sentence for sentence in sentences if sentence]
+
+
+def awaited_appeals(metric: ShownMetric) -> str:
+    rows = flagged(metric.rows, "no-appeal")
+    facts = [fact for row in rows for fact in row.facts["no-appeal"]]
+    if not facts:
         return ""
-    # A large gap is no margin: a twentieth of the scores is the most that is proposed.
-    size = max(max(abs(row.mean), abs(row.mean - row.delta)) for row in rows)
-    margin = float(f"{min(size / 20, *(abs(row.delta) for row in rows)):.1g}")
-    studies = {study.id: study for arm in results.arms for study in arm.studies}.values()
-    trials, seconds = sum(s.budget + 1 for s in studies), sum(map(seconds_of_a_round, studies))
-    command = results.command or "orchestrate sweep SPEC"
-    least, most = 1, 4
+    if not all(fact.total for fact in facts):
+        remedy = "Run the sweep without --quick and without appeal: false to get one."
+    elif any(fact.count < fact.total for fact in facts):
+        remedy = "Run the sweep again, with this baseline and enough --budget, to get one."
+    else:
+        remedy = "Most trials of the appeal failed. Mend the cause, and use --retry-failed."
     return (
-        f"The gap between {names(rows)} and the baseline is within the luck of the searches: "
-        f"another search could close it. To settle it, run: {command} --settle {margin:g} "
-        "(the number is the largest difference that does not matter to you). "
-        f"That takes {least * trials:,} to {most * trials:,} trials, about "
-        f"{format_duration(least * seconds)} to {format_duration(most * seconds)} of trial time."
+        f"There is no verdict on {names(rows)} yet. The gap may be due to poor tuning, so no "
+        f"verdict goes against an arm until it has had an appeal, a much longer search. {remedy}"
     )
-
-
-def seconds_of_a_round(study: StudyResult) -> float:
-    search, replicate = (
-        fmean([trial.seconds for trial in trials if trial.state == "complete"] or [0])
-        for trials in (study.search, study.replicates)
-    )
-    return study.budget * search + replicate
 
 
 def stops(results: Results, metric: ShownMetric) -> list[str]:
-    """Why each comparison stopped, in a sweep that is settling."""
+    """Say why each comparison stopped, in a sweep that is settling."""
     if not results.settle:
         return []
-    margin, sentences = f"±{results.settle.margin:g}", []
-    compared = [row for row in metric.rows if row.verdict != "baseline" and is_in_rounds(row)]
-    for reason in ("settled", "rows", "budget", "flags", ""):
-        if not (rows := [row for row in compared if row.stopped == reason]):
-            continue
-        after = f"after {rounds_of(rows)}"
-        if reason == "settled":
-            text = f"Settled on {metric.name}, with a margin of {margin}, {after}: {names(rows)}."
-        elif reason == "rows":
-            text = (
-                f"Stopped {after}, as the scored rows are too few for more rounds to help: "
-                f"{names(rows)}. To settle within {margin} takes about "
-                f"{max(row.rows_needed for row in rows):,} rows in all, or else a larger margin."
-            )
-        elif reason == "budget":
-            text = (
-                f"Not settled when the rounds ran out, {after}: {names(rows)}. "
-                "A larger margin or a higher settle.max_rounds may settle it."
-            )
-        elif reason == "flags":
-            text = f"Stopped {after} with no verdict, because of the warnings: {names(rows)}."
-        else:
-            text = f"Still open {after}: {names(rows)}."
-        sentences.append(text)
-    return sentences
+    compared = [row for row in metric.rows if row.verdict != "baseline" and row.rounds is not None]
+    return [
+        text.format(
+            metric=metric.name,
+            margin=results.settle.margin,
+            seeds=seeds_text([row.rounds or 0 for row in rows]),
+            arms=names(rows),
+            rows=max(row.rows_needed for row in rows),
+        )
+        for reason, text in STOPS.items()
+        if (rows := [row for row in compared if row.stopped == reason])
+    ]
 
 
-def rounds_of(rows: Sequence[Score]) -> str:
-    least, most = min(row.rounds or 0 for row in rows), max(row.rounds or 0 for row in rows)
-    return (f"{least} to " if least < most else "") + counted(most, "round")
+def settling_advice(results: Results, metric: ShownMetric) -> str:
+    """Give the command that settles the unclear rows, if more seeds or longer searches could."""
+    searched = [s for arm in results.arms for s in arm.studies if s.budget and not s.exhaustive]
+    is_possible = not results.sources and all(study.appeal for study in searched)
+    if results.settle or not is_possible or flagged(metric.rows, "unfinished"):
+        return ""
+    lucky = flagged(metric.rows, "search-luck")
+    close = [row for row in too_close(metric) if seeds_would_help(row) or luck_is_the_limit(row)]
+    gaps = [abs(row.delta) for row in lucky] + [row.detectable_twice_seeds for row in close]
+    if not gaps or not metric.mode:
+        return ""
+    size = max(max(abs(row.mean), abs(row.mean - row.delta)) for row in [*lucky, *close])
+    if not (margin := float(f"{min(LARGEST_MARGIN * size, *gaps):.1g}")) > 0:
+        return ""
+    return (
+        "To go on with more seeds and longer searches, at the same error rate, run: "
+        f"{results.command or 'orchestrate sweep SPEC'} --settle {margin:g} (the number is the "
+        "largest difference that does not matter to you). With plan in place of sweep, it says "
+        "what that costs."
+    )
 
 
 def scope(results: Results, metric: ShownMetric) -> str:
-    """What the verdicts are about, and what they cannot exclude."""
+    """Say what the verdicts are about, and what they cannot exclude."""
     tested = [row for row in metric.rows if math.isfinite(row.p_holm)]
     if not tested:
         return ""
-    budget = max(study.budget for arm in results.arms for study in arm.studies)
-    about = f"Nothing was searched, so verdicts on {metric.name} are about the spec's settings."
-    if results.sources and not budget:
+    is_tuned = any(study.budget for arm in results.arms for study in arm.studies)
+    verdicts = f"Verdicts on {metric.name}"
+    if results.sources:
+        about = f"{verdicts} hold at the settings that these runs tried. "
+        if is_tuned or any(arm.luck for arm in results.arms):
+            about += "They allow for the luck of choosing among those, but not for runs left out."
+        else:
+            about += "The luck of any tuning, and runs that were not kept, are not counted."
+    elif not is_tuned:
+        about = f"Nothing was searched, so verdicts on {metric.name} are about the spec's settings."
+    elif results.stored_looks is not None:
         about = (
-            f"Verdicts on {metric.name} are about the settings that these runs had. The luck of "
-            "any tuning, and runs that were not kept, are not counted."
+            f"{tuning(results, quoted, 'arm')} {verdicts} are therefore about what such a search "
+            "gives on average, not about the best that an arm could do."
         )
-    elif budget and results.settle:
+    else:
         about = (
-            f"Each round had a new search, so verdicts on {metric.name} are about what a search of "
-            f"{counted(budget, 'trial')} gives on average, not about the best that an arm could do."
-        )
-    elif budget:
-        about = (
-            f"Verdicts on {metric.name} come from one search of {counted(budget, 'trial')} in each "
-            "arm. They allow for an estimate of its luck, but are not settled."
+            f"{verdicts} are about each arm's best settings within the ranges searched. "
+            + tuning(results, quoted, "arm")
         )
     seeds = min(row.n_seeds for row in tested)
     return (

@@ -7,7 +7,12 @@ from orchestrator.reports.document import Block, PageTable, Paragraph
 from orchestrator.reports.groups import Group
 from orchestrator.reports.naming import arm_header, under
 from orchestrator.reports.sections.certainty import seeds_would_help, too_close
-from orchestrator.reports.summary import ShownMetric, settings_text, verdict_text
+from orchestrator.reports.summary import (
+    ShownMetric,
+    intervals_sentence,
+    settings_text,
+    verdict_text,
+)
 from orchestrator.verdicts.ablation import Score
 from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.statistics import POWER
@@ -20,16 +25,7 @@ def difference_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[
     ordered = sorted(metrics, key=lambda metric: metric.name != results.metric)
     tested = [metric for metric in ordered if any(math.isfinite(r.delta) for r in metric.rows)]
     unless = " where seeds match" if results.sources else ""
-    note = (
-        f"Differences are paired{unless}. Each interval stands alone, while p is corrected for the "
-        "number of comparisons, so an interval may exclude 0 and the verdict still be unclear."
-    )
-    if results.settle:
-        note = (
-            "Differences are paired by round and, where predictions were saved, by example, over "
-            "the rounds that both arms ran. Intervals and p allow for the repeated looks, and p "
-            "also for the number of arms."
-        )
+    note = f"Differences are paired by seed{unless}. {intervals_sentence(results)}"
     if any(too_close(metric) for metric in tested):
         note += (
             f" “Detectable” is the true difference that would get a verdict about {POWER:.0%} of "
@@ -88,7 +84,7 @@ def effect_tables(group: Group) -> list[Block]:
                 settings_text(row.against),
                 with_span(row.effect, row.low, row.high, "+" + metric.form),
                 p_text(row.p_holm),
-                "clear" if row.clear else "unclear",
+                "clear" if row.clear else "awaits an appeal" if row.appeals else "unclear",
             ]
             for row in found
         ]

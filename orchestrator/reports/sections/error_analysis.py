@@ -70,7 +70,7 @@ def recall_table(recalls: Sequence[Recall], shown: Sequence[Answers], best: Answ
 
 
 def confusion_table(answers: Answers) -> list[Block]:
-    """For a matrix that is too large to read."""
+    """List the commonest confusions, where the matrix is too large to read."""
     if not answers.of_classes or len(np.unique(labels_of(answers.examples))) <= MOST_ANNOTATED:
         return []
     rows = [

@@ -4,7 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from orchestrator.reports.groups import Group
-from orchestrator.reports.sections.certainty import scope, stops, undecided, within_luck
+from orchestrator.reports.sections.certainty import (
+    scope,
+    settling_advice,
+    undecided,
+    why_no_verdict,
+)
 from orchestrator.reports.summary import (
     MOST_NAMED,
     ShownMetric,
@@ -35,14 +40,14 @@ def findings(group: Group) -> list[str]:
         progress(results, main),
         leader(main),
         against_baseline(main),
-        *stops(results, main),
-        within_luck(results, main),
+        *why_no_verdict(results, main),
         undecided(main),
+        "" if group.name else settling_advice(results, main),
         grid_effects(main, group.effects),
         by_metric([metric for metric in metrics if metric is not main], in_brief),
         cautions(metrics),
         by_metric(metrics, below_trivial),
-        scope(results, main),
+        "" if group.name else scope(results, main),
     ]
     return [sentence for sentence in sentences if sentence]
 
@@ -132,13 +137,15 @@ def grid_effects(metric: ShownMetric, effects: Sequence[Effect]) -> str:
             size = number(top.effect, "+" + metric.form)
             change = settings_text(top.change)
             sentences.append(f"The largest clear {noun} is that of {change} ({size}).")
+        elif any(effect.appeals for effect in found):
+            sentences.append(f"No {noun} is clear until the arms behind have had their appeals.")
         elif found:
             sentences.append(f"No {noun} is clear.")
     return " ".join(sentences)
 
 
 def by_metric(metrics: Sequence[ShownMetric], clause: Callable[[ShownMetric], str]) -> str:
-    """Metrics of which the same is true share a sentence."""
+    """Say something of each metric. Those of which the same is true share a sentence."""
     alike: dict[str, list[str]] = {}
     for metric in metrics:
         alike.setdefault(clause(metric), []).append(metric.name)
@@ -153,6 +160,8 @@ def in_brief(metric: ShownMetric) -> str:
     ]
     if clauses:
         return "; ".join([f"{clauses[0]} than the baseline", *clauses[1:]])
+    if waiting := flagged(metric.rows, "no-appeal"):
+        return f"the verdict on {names(waiting)} awaits an appeal"
     tested = [row for row in metric.rows if math.isfinite(row.p_holm)]
     return "no arm clearly differs from the baseline" if tested else ""
 

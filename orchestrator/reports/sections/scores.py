@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 from orchestrator.reports.document import Block, PageCell, PageTable
+from orchestrator.reports.legend import legend
 from orchestrator.reports.naming import arm_header, under
 from orchestrator.reports.summary import (
     ShownMetric,
-    columns_sentence,
     common_flags,
     noise_sentence,
     reference_score,
@@ -19,7 +19,6 @@ from orchestrator.verdicts.flags import FLAGS
 from orchestrator.verdicts.folds import fold_of
 from orchestrator.verdicts.results import Results
 from orchestrator.wording import listed, number, quoted
-from trainables.data.kinds import ERRORS
 
 METRICS_PER_TABLE = 4
 
@@ -35,7 +34,7 @@ def main_tables(results: Results, metrics: Sequence[ShownMetric]) -> list[Block]
 
 
 def main_table(results: Results, metrics: Sequence[ShownMetric], note: str) -> PageTable:
-    """An arm's name links to its runs or, where columns are groups, each of its scores does."""
+    """Return a table in which an arm's name links to its runs or, with groups, its scores do."""
     urls = {(arm.group, arm.name): arm.runs_url for arm in results.arms}
     header = arm_header(results)
     common, rows = common_flags(metrics), list[list[str | PageCell]]()
@@ -84,7 +83,7 @@ def score_text(metric: ShownMetric, row: Score) -> str:
 
 
 def flag_text(cells: Sequence[Score], common: set[str]) -> str:
-    """An arm's own flags, each with its metrics unless it holds for all."""
+    """List an arm's own flags, each with its metrics unless it holds for all."""
     words = []
     for flag in (flag for flag in FLAGS if flag not in common):
         hit = [cell.metric for cell in cells if flag in cell.flags]
@@ -98,19 +97,9 @@ def main_note(results: Results, metrics: Sequence[ShownMetric]) -> str:
     rows = [row for metric in metrics for row in metric.rows]
     heldout = not results.sources and not any("no-heldout" in row.flags for row in rows)
     sentences = [f"Mean {'held-out ' if heldout else ''}scores of the replicates."]
-    sentences += [columns_sentence(results, metrics), noise_sentence(metrics)]
-    if any(row.verdict in ("better", "worse") for row in rows):
-        sentences.append(
-            f"▲ and ▼: clearly above or below the baseline {quoted(results.baseline)}."
-        )
-    if results.settle and any(row.verdict == "equivalent" for row in rows):
-        sentences.append(f"≈: within ±{results.settle.margin:g} of the baseline.")
-    if any(row.best for row in rows):
-        sentences.append("Bold: clearly ahead of every other arm.")
     if any(metric.scorer == OVERALL for metric in metrics):
-        sentences.append("Overall is the mean over tasks, with a correlation r as (1 + r) / 2.")
-        if any(metric.scorer in ERRORS for metric in metrics):
-            sentences.append("An error counts as 1 minus its share of the labels' range.")
+        sentences.append("Overall is the mean over tasks.")
+    sentences += [noise_sentence(metrics), *legend(results, metrics, quoted(results.baseline))]
     if folds := max(fold_of(study) for arm in results.arms for study in arm.studies):
         sentences.append(
             f"Cross-validated in {folds} folds, each tuned on its own. The intervals are widened, "

@@ -80,7 +80,7 @@ def test_names_and_columns_are_chosen_and_references_are_scaled():
         ["Pooling", "sts ↑", "SST-5 ↑"],
         ["BERT", "", "52.9"],
     ]
-    for words in ("accuracy (SST-5)", "6 trials of TPE with pruning", "[CLS]", "A try-out."):
+    for words in ("accuracy (SST-5)", "by TPE with pruning, for 6 trials", "[CLS]", "A try-out."):
         assert words in found.note
 
 

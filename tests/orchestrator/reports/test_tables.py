@@ -150,7 +150,7 @@ def test_lost_replicates_are_named_and_the_rest_stay_paired(state):
     row = tables.ablation.iloc[1]
     assert (row["n_seeds"], row["flags"], row["best"]) == (3, state, False)
     assert row["delta"] == pytest.approx(np.mean(HIGH) - np.mean(LOW))
-    assert list(tables.warnings["detail"]) == ["1 of 4 replicates (out of memory)"]
+    assert list(tables.warnings["detail"]) == ["1 of 4 replicates (out of memory … more)"]
 
 
 def test_an_unfinished_search_is_flagged_with_its_budget():
