@@ -43,7 +43,7 @@ ablate:                        # the question: each value is a row of the table
   pooling: [mean, cls, max]
 search:                        # tuned for each row on its own, with the same budget
   frozen.lr: {{loguniform: [1e-3, 3e-1]}}
-trials: 6                      # search trials per row
+trials: 6                      # search trials per row; one that is about to lose gets more
 seeds: 5                       # fresh reruns of each row's winner, which make the table
 """
 WEIGHT_HINT = "# class_weight: balanced # makes rare classes count as much as common ones"
