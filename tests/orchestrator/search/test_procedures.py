@@ -243,7 +243,7 @@ def test_plan_gives_the_least_and_the_most_and_times_finished_trials(project, ca
         ({"settle": {"margin": 0.01}}, "nothing to settle with one arm"),
         (KINDS | RANGE | SETTLE | {"appeal": False}, "without appeals"),
         (KINDS | {"appeal": 5}, "appeal has no effect"),
-        (KINDS | RANGE | {"appeal": 1}, '"appeal" should be false, or above 1'),
+        (KINDS | RANGE | {"appeal": 1}, "be false, or above 1"),
         ({"budget": "soon"}, "not a length of time"),
         ({"search": {"lr": {"choice": [1, 2], "widen": True}}}, "widen"),
     ],
