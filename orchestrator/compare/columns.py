@@ -20,11 +20,11 @@ LOCATION = re.compile(r"(.* )?(dir|logdir|folder|path|file|uri|url|rev|hash)")
 BOOKKEEPING = re.compile(
     r"(.* )?(time|date|timestamp|runtime|duration|elapsed|seconds)|(created|updated)( at| on)?"
     r"|(datetime|date|time) (start|end|complete)|host|hostname|node|user|notes?|comments?|sweep"
-    r"|wandb( .*)?"
+    r"|wandb( .*)?|(.* )?(throughput|flos|flops|per sec|per second)"
 )
 OUTCOME = re.compile(r"(best|final|last) .*")
 ON_A_SPLIT = re.compile(r"(.* )?(val|valid|validation|dev|eval|test|heldout)( .*)?")
-MEASUREMENT = re.compile(r"(.* )?(score|norm|memory|mem|throughput|speed|flops?|per (sec|second))")
+MEASUREMENT = re.compile(r"(.* )?(score|norm|memory|mem|speed)")
 # W&B and TensorBoard group logged values by their split, as in train/grad_norm.
 LOGGED = re.compile(r"(metrics|tags\.mlflow)\..*|(?i:train|val|valid|validation|eval|test)/.*")
 SUMMARY_WORD = re.compile(

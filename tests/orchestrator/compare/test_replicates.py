@@ -36,6 +36,7 @@ def csv(*frames):
         {"output": [f"out/seed-{seed}" for seed in RUNS.seed], "data_seed": RUNS.seed + 100},
         {"metrics.anything": NOISE, "tags.mlflow.runName": list("aabbccdd")},
         {"Notes": ["", "ran at night", *[""] * 6], "lr": [0.1] * 4 + [0.3] * 4},
+        {"total_flos": NOISE * 1e15, "train_steps_per_second": [2.1, 2.2] * 4},
         {"Unnamed: 0": [0, 1, 2, 3] * 2},
     ],
 )
