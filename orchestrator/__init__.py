@@ -31,6 +31,7 @@ def run_sweep(
     accept_changes: bool = False,
     settle: float | None = None,
     budget: str | float | None = None,
+    stored_code: bool = False,
 ) -> "Tables":
     """Do what `orchestrate sweep` does, and return the tables as data frames.
 
@@ -51,7 +52,9 @@ def run_sweep(
     source = spec if isinstance(spec, Mapping) else Path(spec)
     data_dir = data_dir or environ.get("ORCHESTRATE_DATA_DIR")
     folder = Path(data_dir) if data_dir else None
-    request = Request(source, Path(out), name, folder, sample, quick, overrides, settle, budget)
+    request = Request(
+        source, Path(out), name, folder, sample, quick, overrides, settle, budget, stored_code
+    )
     sweep = resolve(request)
     address = address or environ.get("RAY_ADDRESS")
     tracking_uri = tracking_uri or environ.get("MLFLOW_TRACKING_URI")

@@ -17,8 +17,10 @@ from orchestrator.execution.backend import Backend, Workers
 from orchestrator.execution.display import Display
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.stopping import StopSignal
+from orchestrator.execution.storage import LocalStorage
+from orchestrator.execution.worker_copies import collect_all
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.folder import claim
+from orchestrator.ledger.folder import WORK, claim
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.planning import cache_size
 from orchestrator.planning.changes import continue_stored
@@ -79,7 +81,14 @@ def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledge
             record_spec(continuation, ledger)
             if options.retry_failed:
                 _reopen_failed(ledger)
-            yield continuation.sweep, ledger
+            try:
+                yield continuation.sweep, ledger
+            except SweepError as error:
+                with contextlib.suppress(sqlite3.OperationalError):  # the disk may be full
+                    ledger.set_facts(stopped=str(error))
+                raise
+            finally:
+                collect_all(LocalStorage(sweep.folder.absolute() / WORK))
     except (OSError, sqlite3.OperationalError) as error:
         if is_disk_full(error):
             raise disk_full(error) from error
@@ -167,7 +176,7 @@ def _drive(
     try:
         tick()
         workers.run(driver, tick)
-        driver.inputs.check(now=True)
+        driver.copies.check()
     finally:
         clock.store(driver.jobs.seconds)
 

@@ -43,7 +43,7 @@ class Project:
     def __init__(self, folder, monkeypatch):
         self.folder, self.monkeypatch = folder, monkeypatch
         self.spec_file, self.sweep_folder = folder / "toy.yaml", folder / "runs" / "toy"
-        self.journal_file = folder / "journal"
+        self.journal_file = folder.parent / "journal"  # outside, or each trial would get its own
         self.processes = []
         shutil.copy(Path(__file__).with_name("toys.py"), folder)
 
@@ -69,6 +69,19 @@ class Project:
         with open_sweep(self.resolve(*overrides, **request), options) as (sweep, ledger):
             run_missing(sweep, ledger, SerialBackend(), options.stop)
         return self.trials(sweep.folder)
+
+    def git(self, *words):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", *words]
+        return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+
+    def commit(self):
+        """Commit all but the sweeps, in a new repository if need be, and return the commit."""
+        if not (self.folder / ".git").exists():
+            self.git("init", "-qb", "main")
+            (self.folder / ".git" / "info" / "exclude").write_text("runs\ntoy.yaml\noutput-*\n")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "A change")
+        return self.git("rev-parse", "HEAD")
 
     def start(self, *arguments, env=None):
         output = self.folder / f"output-{len(self.processes)}"

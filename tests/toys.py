@@ -49,7 +49,7 @@ def _misbehave(fault, epoch, first):
         os._exit(1)
     if fault == "hang":
         time.sleep(600)
-    if fault == "disk" and Path("disk-is-full").exists():
+    if fault == "disk" and Path("../disk-is-full").exists():
         Path("/dev/full").write_text("x")
 
 

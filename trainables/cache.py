@@ -25,6 +25,7 @@ class Cache:
         self.root = root or cache_home() / "shared"
         self.pins: Path | None = None  # a folder in which to list the entries that are in use
         self.has_grown = False
+        self.snapshot = ""  # of a user's code. Different snapshots share no entry.
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
         """The entry's folder. If it is missing, one process fills an empty folder by
@@ -51,4 +52,4 @@ class Cache:
     def _folder(self, kind: str, key: object) -> Path:
         if not re.fullmatch(r"\w+", kind):
             raise ValueError(f"a cache entry's kind is one word, not {kind!r}")
-        return self.root / f"{kind}-{digest(key)}"
+        return self.root / f"{kind}-{digest([self.snapshot, key] if self.snapshot else key)}"

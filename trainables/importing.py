@@ -10,16 +10,32 @@ import sys
 from pathlib import Path
 
 from trainables.errors import InputError, suggest
+from trainables.hook_process import HookProcess, HookProcessError
 from trainables.project_files import is_installed
-from trainables.trainable import COMMAND_ADVICE, MINBERT, Trainable
+from trainables.trainable import COMMAND_ADVICE, HOOKS, MINBERT, Trainable
 
 logger = logging.getLogger(__name__)
 _imported: set[str] = set()  # the users' modules that this process has loaded
 
 
+def find_apart(
+    reference: str, folder: Path, workdirs: list[Path], process: HookProcess
+) -> Trainable:
+    """Do what `find_trainable` does, but import a user's module only in `process`."""
+    if reference == MINBERT:
+        return find_trainable(reference, folder, workdirs)
+    try:
+        found = process.call(find_trainable, reference, folder, workdirs)
+    except HookProcessError as error:
+        raise InputError(str(error)) from None
+    if not found.hooks:
+        process.close()
+    return dataclasses.replace(found.redirected(process.redirect.reversed()), process=process)
+
+
 def find_trainable(reference: str, folder: Path, workdirs: list[Path]) -> Trainable:
-    """A file is relative to `folder`. The module is imported in the first of the `workdirs`, or if
-    that fails, as `python -m` would import it from the root of its project."""
+    """Import the trainable. A file is relative to `folder`. The module is imported in the first of
+    the `workdirs`, or if that fails, as `python -m` would import it from the project's root."""
     place, _, function = reference.rpartition(":")
     if not place or not function:
         raise InputError(f'"{reference}" should look like file.py:train. {COMMAND_ADVICE}')
@@ -65,13 +81,13 @@ def _candidates(
 
 
 def _import(trainable: Trainable) -> Trainable:
-    """Afresh, since in a notebook an earlier sweep may have loaded an older or another train.py."""
+    """Import the module afresh, since an earlier candidate may have loaded a part of it."""
     while _imported:
         sys.modules.pop(_imported.pop(), None)
     importlib.invalidate_caches()
     before, path, files = set(sys.modules), list(sys.path), []
     try:
-        with contextlib.chdir(trainable.folder), contextlib.redirect_stderr(io.StringIO()):
+        with contextlib.redirect_stderr(io.StringIO()):
             module = trainable.imported()
     finally:
         for name in set(sys.modules) - before:
@@ -121,4 +137,4 @@ def _checked(trainable: Trainable, place: str, file: Path | None) -> Trainable:
             f'{function} gets the Trial as its third parameter, "{third.name}". If that is not '
             "what it is for, put * before it."
         )
-    return trainable
+    return dataclasses.replace(trainable, hooks=frozenset(filter(trainable.hook, HOOKS)))

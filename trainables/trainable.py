@@ -8,16 +8,18 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from trainables.contract import CheckedConfig, FetchedConfig, Job, TrainableModule, WrittenConfig
 from trainables.errors import InputError, ProgramError
+from trainables.hook_process import HookProcess
 from trainables.keys import Config, without_nulls
 from trainables.project_files import named_paths
+from trainables.redirect import Redirect
 from trainables.seeding import seed_globals
 from trainables.trial import Trial
 from trainables.updates import Update, read_update
@@ -28,6 +30,7 @@ MINBERT = "trainables.minbert:train"
 DEFAULT_MEMORY = 2 * 2**30  # of a trial, where the trainable does not say
 COMMAND_ADVICE = "To sweep a script as it is, write `command: python script.py {args}`."
 NOT_A_SCRIPT = "--called-as-a-function"
+HOOKS = [name.removeprefix("train_") for name in vars(TrainableModule) if name.startswith("train_")]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,17 @@ class Trainable:
     folder: Path  # in which it is imported and run
     code: tuple[Path, ...] = ()  # the user's files that are known before any trial, its own first
     by_file: bool = False  # named as file.py, not as a module
+    hooks: frozenset[str] | None = None  # their names, once a user's module has been imported
+    # Where the driver has a user's hooks called. Without one, they are called in this process.
+    process: HookProcess | None = field(default=None, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"process": None}
+
+    def redirected(self, redirect: Redirect) -> Self:
+        """Return the same trainable in a copy of its project."""
+        paths = {name: redirect.value(getattr(self, name)) for name in ("roots", "folder", "code")}
+        return replace(self, **paths)
 
     @property
     def is_built_in(self) -> bool:
@@ -70,17 +84,26 @@ class Trainable:
                     sys.path.remove(root)
 
     def imported(self) -> Any:
-        with self.on_path():
+        if self.module in sys.modules:
+            return sys.modules[self.module]
+        with self.on_path(), contextlib.chdir(self.folder):
             return importlib.import_module(self.module)
 
-    def hook(self, name: str) -> Callable[..., Any] | None:
+    def hook(self, name: str) -> bool:
+        """Return whether the trainable has this hook."""
+        if self.hooks is not None:
+            return name in self.hooks
         # The function's name is the prefix, since training scripts often have a `prepare` already.
         found = getattr(self.imported(), f"{self.function}_{name}", None)
-        return found if callable(found) and _fits(found, name) else None
+        return callable(found) and _fits(found, name)
 
     def ask(self, name: str, *arguments: Any, default: Any = None) -> Any:
-        if not (hook := self.hook(name)):
+        """Call a hook, or return `default` if the trainable does not have it."""
+        if not self.hook(name):
             return default
+        if self.process:
+            return self.process.call(self.redirected(self.process.redirect).ask, name, *arguments)
+        hook = getattr(self.imported(), f"{self.function}_{name}")
         try:
             with self.on_path():
                 return hook(*(a if isinstance(a, Trial) else copy.deepcopy(a) for a in arguments))
@@ -122,7 +145,7 @@ class Trainable:
         return []
 
     def possible_inputs(self, config: Config) -> list[Path]:
-        """What a trial may read unseen, as through a C library: the paths in its settings."""
+        """Return the files and folders that a trial with this config is pointed to."""
         return [] if self.is_built_in else named_paths(config, self.folder)
 
     def trial_arguments(self, trial: Trial | None) -> tuple[list[Any], dict[str, Any]]:
@@ -165,7 +188,7 @@ class Trainable:
         elif isinstance(error, FileNotFoundError) and not str(error.filename or "/").startswith(
             "/"
         ):
-            advice = f". Trials run in {self.folder}, unless the spec has a workdir."
+            advice = f". Trials run in a copy of {self.folder}, unless the spec has a workdir."
         return f"{type(error).__name__}: {error}{advice}"
 
 

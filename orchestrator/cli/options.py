@@ -35,6 +35,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object, for program
 AcceptChanges = Annotated[
     bool, Option("--accept-changes", help="Go on although code or data have changed")
 ]
+StoredCode = Annotated[
+    bool,
+    Option("--stored-code", help="Go on with the sweep's snapshot, though the code has changed"),
+]
 Table = Annotated[
     Path | None, Option("--table", help="A YAML file whose table key shapes table.md and table.tex")
 ]

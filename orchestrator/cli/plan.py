@@ -28,6 +28,7 @@ def plan(
     settle: options.Settle = None,
     budget: options.Budget = None,
     accept_changes: options.AcceptChanges = False,
+    stored_code: options.StoredCode = False,
     try_one: Annotated[
         bool, Option("--try", help="Also run one trial, for up to a minute")
     ] = False,
@@ -36,7 +37,9 @@ def plan(
     """Check a spec and its data, and show the arms, trials, time and disk. Starts no cluster."""
     from orchestrator.planning.resolution import Request, resolve
 
-    request = Request(spec, out, name, data_dir, sample, quick, overrides or (), settle, budget)
+    request = Request(
+        spec, out, name, data_dir, sample, quick, overrides or (), settle, budget, stored_code
+    )
     sweep = resolve(request)
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         found = _print_plan(sweep, accept_changes, try_one)

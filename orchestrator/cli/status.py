@@ -25,7 +25,7 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     from orchestrator.spec.durations import format_duration
 
     with Ledger(sweep_dir) as ledger, ledger.snapshot():
-        layout = ledger.layout()
+        layout, cause = ledger.layout(), ledger.fact("stopped", "")
         studies = study_states(layout, ledger.trials()).values()
         heard = {t.id: ledger.last_heard(t) for s in studies for t in s.trials if not t.finished}
     trials = [trial for study in studies for trial in [*study.search, *study.replicates]]
@@ -48,6 +48,7 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
             "name": layout.name,
             "state": re.split("[,;]", state)[0],
             "trials": {"done": done, "planned": planned, "unfinished": unfinished},
+            "stopped_by": cause or None,
             "seconds_left": left,
             "studies": [_study_json(study) for study in studies],
             "looks": {arm: dataclasses.asdict(look) for arm, look in layout.looks.items()},
@@ -58,6 +59,8 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
         return
     console = Console(highlight=False, markup=False, emoji=False)
     console.print(f"{layout.name}: {done}/{planned} trials, {state}", *layout.notices, sep="\n")
+    if cause:
+        console.print(f"Why it stopped: {cause}", soft_wrap=True)
     console.print(states_table(studies, layout.objective.metric))
     for arm, look in layout.looks.items():
         console.print(f"{arm}: {_standing(look)}", soft_wrap=True)

@@ -34,12 +34,15 @@ def sweep(
     ] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed trials again")] = False,
     accept_changes: options.AcceptChanges = False,
+    stored_code: options.StoredCode = False,
 ) -> None:
     """Run a sweep. Run again, it resumes, and adds only the trials that are missing."""
     from orchestrator.planning.resolution import Request, resolve
 
     stop = StopSignal(None if time_limit is None else parse_duration(time_limit))
-    request = Request(spec, out, name, data_dir, sample, quick, overrides or (), settle, budget)
+    request = Request(
+        spec, out, name, data_dir, sample, quick, overrides or (), settle, budget, stored_code
+    )
     resolved = resolve(request)
 
     from orchestrator.cli.progress import TerminalDisplay

@@ -15,9 +15,11 @@ from orchestrator.execution.stopping import StopSignal
 from orchestrator.execution.storage import LocalStorage, Storage
 from orchestrator.execution.trial_process import TrialProcess
 from orchestrator.execution.trial_run import Send, run_work, scratch_folder
+from orchestrator.execution.worker_copies import WorkerCopies
+from orchestrator.execution.workplace import Workplace
 from orchestrator.ledger.folder import WORK
-from orchestrator.planning import provenance
 from orchestrator.planning.resolution import Sweep
+from trainables.redirect import imports_in_place, redirect_imports
 
 Tick = Callable[[], None]  # is called often, and stops the run by raising
 
@@ -51,7 +53,7 @@ class SerialBackend:
 
 
 def _run_serially(setup: WorkerSetup, driver: Driver, tick: Tick) -> None:
-    with contextlib.closing(TrialProcess()) as process:
+    with contextlib.closing(TrialProcess()) as process, contextlib.closing(_Here(setup)) as here:
         while work := driver.next_work():
 
             def hear(reply: Reply, work: Work = work) -> bool:
@@ -59,7 +61,7 @@ def _run_serially(setup: WorkerSetup, driver: Driver, tick: Tick) -> None:
                 return driver.on_reply(work, reply)
 
             if setup.reuse:
-                _run_here(setup, work, hear)
+                here.run(work, hear)
                 continue
             process.start(setup, work)
             while hear(process.advance()):
@@ -67,19 +69,38 @@ def _run_serially(setup: WorkerSetup, driver: Driver, tick: Tick) -> None:
             process.stop()
 
 
-def _run_here(setup: WorkerSetup, work: Work, hear: Send) -> None:
-    folder, since, goes_on = scratch_folder(setup), time.monotonic(), True
-    here = Path.cwd()
+class _Here:
+    """Runs trials in this process, which spares tests the start of another."""
 
-    def send(reply: Reply) -> bool:
-        nonlocal since, goes_on
-        reply.seconds, since = time.monotonic() - since, time.monotonic()
-        reply.environment = provenance.environment()
-        with contextlib.chdir(here):
-            goes_on = goes_on and hear(reply)
-        return goes_on
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.setup, self.copies = setup, WorkerCopies()
+        self.place: Workplace | None = None
 
-    try:
-        run_work(setup, work, folder, send)
-    finally:
-        shutil.rmtree(folder)
+    def run(self, work: Work, hear: Send) -> None:
+        folder, since, goes_on = scratch_folder(self.setup), time.monotonic(), True
+        here, place = Path.cwd(), self.copies.lend(self.setup, work, folder) if work.copy else None
+        if self.place and place and self.place.root != place.root:
+            self.place.leave()
+        self.place = place
+
+        def send(reply: Reply) -> bool:
+            nonlocal since, goes_on
+            reply.seconds, since = time.monotonic() - since, time.monotonic()
+            with contextlib.chdir(here), imports_in_place():
+                self.copies.review(reply)
+                if reply.ended or reply.is_void:
+                    self.copies.take_back(is_done=reply.done, keeps_files=not reply.is_void)
+                goes_on = goes_on and hear(reply)
+            return goes_on
+
+        try:
+            run_work(self.setup, work, folder, place, send)
+        finally:
+            redirect_imports(None)
+            self.copies.take_back(is_done=False)
+            shutil.rmtree(folder)
+
+    def close(self) -> None:
+        if self.place:
+            self.place.leave()
+        self.copies.close()

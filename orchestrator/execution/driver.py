@@ -15,13 +15,12 @@ from orchestrator.execution.retention import Retention
 from orchestrator.execution.shared_jobs import MAX_ATTEMPTS, SharedJobs
 from orchestrator.execution.shared_stages import SharedStages
 from orchestrator.execution.storage import Storage
+from orchestrator.execution.sweep_copies import SweepCopies
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import append_log
 from orchestrator.ledger.records import TrialRecord
 from orchestrator.planning.progress import advance
-from orchestrator.planning.provenance import git_commit
 from orchestrator.planning.resolution import Sweep
-from orchestrator.planning.used_files import UsedFiles
 from orchestrator.search import invalid_points, pruning
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.seeds import training_seed
@@ -29,7 +28,6 @@ from orchestrator.search.study_state import Slot, StudyState, study_states, tria
 from orchestrator.search.time_budget import TimeLeft, cut_searches
 from orchestrator.search.trial_result import chosen_metrics, no_objective
 from trainables.contract import State
-from trainables.digests import digest
 from trainables.keys import Config
 from trainables.updates import Update
 
@@ -42,7 +40,6 @@ MAX_ERROR_LENGTH = 1_000
 class _Attempt:
     trial: TrialRecord
     rungs: pruning.Rungs
-    files: dict[str, str] = field(default_factory=dict)  # that it has used
     updates: list[Update] = field(default_factory=list)
 
 
@@ -60,6 +57,7 @@ class Driver:
         self.layout = ledger.layout()
         self.studies = study_states(self.layout, ledger.trials())
         self.time_left: Callable[[], TimeLeft] = TimeLeft  # of the spec's budget
+        self.copies = SweepCopies(sweep, ledger, storage)
         self.retention = Retention(sweep.folder, storage)
         self.retention.tidy(self.studies.values())
         self.samplers: dict[str, Sampler] = {}  # by study, while it searches
@@ -67,10 +65,6 @@ class Driver:
         self.faults: Counter[int] = Counter()
         self.failures: list[TrialRecord] = []
         self.notes: dict[str, str] = {}
-        self.inputs, code = UsedFiles(sweep, ledger), sweep.loaded.trainable.code
-        self.code = {"code": digest(code)[:12]} if code else {}
-        if commit := git_commit(sweep.loaded.folder):
-            self.code["git commit"] = commit
         may_run = (
             id_
             for id_, each in self.studies.items()
@@ -82,12 +76,11 @@ class Driver:
 
     def next_work(self) -> Work | None:
         """Return None if nothing can start before something that is running has finished."""
-        self.inputs.check()
         if not self.jobs.is_done:
             index = self.jobs.take()
             if index is None:
                 return None
-            return Work(index, "prepare", self.jobs.all[index])
+            return self.copies.assign(Work(index, "prepare", self.jobs.all[index]))
         while (trial := self._next_trial()) is not None:
             self.active[trial.id] = _Attempt(trial, pruning.Rungs(self.spec.objective.metric))
             if trial.phase == "search" and not trial.params:
@@ -100,7 +93,8 @@ class Driver:
                 continue
             self.stages.start(trial)
             self.changed(trial)
-            return Work(trial.id, trial.phase, config, trial.seed, self.jobs.notes)
+            work = Work(trial.id, trial.phase, config, trial.seed, self.jobs.notes)
+            return self.copies.assign(work, trial.study)
         return None
 
     def outlook(self) -> tuple[int, int]:
@@ -122,15 +116,14 @@ class Driver:
         trial = attempt.trial
         trial.seconds += reply.seconds
         trial.notes |= reply.notes
-        trial.environment = reply.environment | self.code
+        trial.environment = reply.environment | self.copies.environment(trial.study)
         append_log(self.sweep.folder, trial.id, reply.log)
+        if self.copies.must_repeat(work, reply, self.active):
+            self._start_again(trial)
+            return False
         if invalid is not None:
             self._reject(attempt, invalid)
             return False
-        attempt.files |= reply.files
-        if reply.done and not reply.error:
-            named = self.sweep.loaded.trainable.possible_inputs(dict(work.config))
-            attempt.files = dict.fromkeys(map(str, named), "read") | attempt.files
         if reply.checkpointed or reply.crowded:
             self.faults[trial.id] = 0
         for count, update in enumerate(reply.updates, 1):
@@ -241,8 +234,13 @@ class Driver:
             self._finish(attempt, "failed", f"its settings are invalid: {reason}")
             return
         append_log(self.sweep.folder, trial.id, f"{trial.params} is invalid: {reason}\n".encode())
-        self.retention.release(trial, self.studies[trial.study])
         invalid_points.reject(trial, reason)
+        self._start_again(trial)
+
+    def _start_again(self, trial: TrialRecord) -> None:
+        """Put a trial back in line, with nothing of what it has done so far."""
+        self.retention.release(trial, self.studies[trial.study])
+        trial.rungs, trial.steps = {}, 0
         self.ledger.save(trial)
         del self.active[trial.id]
         self.stages.end(trial.id)
@@ -275,7 +273,6 @@ class Driver:
             state, error = "failed", no_objective(attempt.updates, self.spec.objective)
         if chosen and state in ("complete", "pruned"):
             trial.objective, trial.metrics = chosen[key], chosen
-            self.inputs.add(attempt.files, trial.started)
         trial.state, trial.error, trial.ended = state, error[:MAX_ERROR_LENGTH], time.time()
         trial.steps = len(attempt.updates)
         if state == "complete" and reply.has_weights:

@@ -21,8 +21,6 @@ from pathlib import Path
 
 import psutil
 
-# These start no thread and touch no GPU as they load, so a process can fork afterwards.
-PRELOADED = ("numpy", "scipy", "pandas", "sklearn", "torch", "transformers", "accelerate")
 TERMINATE_SECONDS = 3.0  # between SIGTERM and SIGKILL
 _PR_SET_CHILD_SUBREAPER = 36
 _START = (

@@ -1,10 +1,12 @@
 """What passes between the driver and a worker."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.execution.project_copy import ProjectCopy
+from orchestrator.execution.shipping import Shipped
 from orchestrator.execution.storage import Storage
 from orchestrator.spec.durations import parse_duration
 from trainables.contract import FetchedConfig, Job, Mode, Phase, SavedPredictions
@@ -26,19 +28,40 @@ class WorkerSetup:
     cpus: int
     reuse: bool  # whether a trial's process also runs the next
     trial_seconds: float
-    project: ProjectCopy | None = None  # where workers may not see the driver's disk
     gpus: float = 0.0
+    share: Sequence[Path] = ()  # the paths that all trials use in place
 
     @classmethod
     def of(cls, loaded: "LoadedSpec", storage: Storage, cpus: int) -> "WorkerSetup":
         spec, trainable = loaded.spec, loaded.trainable
         reuse = trainable.is_built_in if spec.reuse is None else spec.reuse
         seconds = parse_duration(spec.trial_time_limit) if spec.trial_time_limit else math.inf
-        goal = spec.objective
-        return cls(trainable, storage, goal.metric, goal.mode, cpus, reuse, seconds)
+        goal, share = spec.objective, [Path(name) for name in spec.share]
+        return cls(trainable, storage, goal.metric, goal.mode, cpus, reuse, seconds, share=share)
 
     def seconds_for(self, work: "Work") -> float:
         return math.inf if work.phase == "prepare" else self.trial_seconds
+
+
+@dataclass(frozen=True, repr=False)
+class CopyOrder:
+    """Tells a worker which copy of a user's project a trial gets. Names are the snapshot's."""
+
+    id: str  # the same for all work that can use the same copy, one after another
+    description: Path | Shipped  # the Snapshot, as JSON
+    archive: Path | Shipped
+    named: Sequence[str]  # the files and folders that the spec names
+    data: Shipped | None = None  # their data, for a node that lacks it
+    without: Sequence[str] = ()  # old outputs
+    needed: Sequence[str] = ()  # what is known not to be an old output
+    blocks_writes: bool = True  # by Landlock
+
+
+@dataclass(frozen=True)
+class InSnapshot:
+    """Stands for an input `Path` of which each copy has its own."""
+
+    name: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +73,7 @@ class Work:
     config: FetchedConfig | Job
     seed: int = 0
     prepared: dict[str, str] = field(default_factory=dict)  # the notes of the shared jobs
+    copy: CopyOrder | None = None  # minBERT needs none
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,12 +105,24 @@ class Reply:
     notes: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     predictions: dict[str, SavedPredictions] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # see FileUse.news
     libraries: list[str] = field(default_factory=list)  # to load in advance for later trials
+    # What its copy of the project shows. See old_outputs.py.
+    old_files: dict[str, str] = field(default_factory=dict)  # that it may have resumed from
+    patterns: set[str] = field(default_factory=set)  # of the names that it wrote
+    folders: set[str] = field(default_factory=set)  # that it wrote in
+    large_files: dict[str, tuple[int, str]] = field(default_factory=dict)  # that it wrote
+    refused: list[str] = field(default_factory=list)  # the data that it was not allowed to write
+    hindered: bool = False  # Landlock refused it something outside the project
+    unredirected: bool = False  # no Python of its command had its imports led to the copy
 
     @property
     def ended(self) -> bool:
         return self.done or bool(self.lost)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether the trial is not to go on, and nothing that it wrote is to be kept."""
+        return bool(self.old_files or self.hindered or "invalid" in self.notes)
 
     def add(self, later: "Reply") -> None:
         """Only the last of several replies can wait or end, so it has all but their updates."""

@@ -29,12 +29,17 @@ class Retention:
     def release(self, trial: TrialRecord, study: StudyState) -> None:
         self.storage.delete(f"checkpoints/{trial.id}")
         self.storage.delete(f"resume/{trial.id}")
-        if not trial.finished:  # its point was invalid, and it starts again with another
-            self.storage.delete(f"out/{trial.id}")
-            shutil.rmtree(self.folder / "out" / str(trial.id), ignore_errors=True)
+        if not trial.finished:  # it starts again from nothing
+            self.discard(trial.id)
         if trial.phase == "replicate":
             self.storage.delete(f"weights/{trial.id}")
             self._drop_outdone_weights(study)
+
+    def discard(self, trial_id: int) -> None:
+        """Delete all that a trial has written."""
+        for kind in ("checkpoints", "resume", "weights", "out"):
+            self.storage.delete(f"{kind}/{trial_id}")
+        shutil.rmtree(self.folder / "out" / str(trial_id), ignore_errors=True)
 
     def tidy(self, study_states: Iterable[StudyState]) -> None:
         """Finish what an earlier driver was killed in the middle of."""

@@ -55,18 +55,15 @@ class Shipper:
 
 def receive(value: Any, storage: SharedStorage) -> Any:
     """The worker's end: each `Shipped` becomes a path in this node's cache."""
-    if isinstance(value, dict):
-        return {key: receive(item, storage) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(receive(item, storage) for item in value)
-    if not isinstance(value, Shipped):
-        return value
 
-    def download(draft: Path) -> None:
-        if not storage.fetch(f"inputs/{value.parcel}", draft):
-            raise StorageError(f"the input {value.parcel} is missing from --storage")
+    def here(shipped: Shipped) -> Path:
+        def download(draft: Path) -> None:
+            if not storage.fetch(f"inputs/{shipped.parcel}", draft):
+                raise StorageError(f"the input {shipped.parcel} is missing from --storage")
 
-    return Cache().entry("input", value.parcel, download) / value.name
+        return Cache().entry("input", shipped.parcel, download) / shipped.name
+
+    return map_paths(value, here, Shipped)
 
 
 class ClusterCache(Cache):

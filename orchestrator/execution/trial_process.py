@@ -12,9 +12,10 @@ from pathlib import Path
 from orchestrator.environment import for_trials
 from orchestrator.execution.fork_server import ForkServer
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
-from orchestrator.execution.storage import SharedStorage
+from orchestrator.execution.output_folders import folders_in
+from orchestrator.execution.sweep_copies import throwaway_order
 from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
-from orchestrator.planning import provenance
+from orchestrator.execution.worker_copies import WorkerCopies
 from trainables.errors import describe_exit
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
@@ -33,12 +34,20 @@ class TrialProcess:
         self.child: tuple[int, Connection] | None = None
         self.folder: Path | None = None  # of the work in hand
         self.preloaded: dict[str, None] | None = {}  # None once preloading has proved unsafe
+        self.copies = WorkerCopies()
+        self.served: tuple[str, bool] | None = None  # the copy that the process has run in
 
     def start(self, setup: WorkerSetup, work: Work) -> None:
         self.stop()
-        self.setup, self.work, self.last = setup, work, Reply()
+        if not (work.copy or setup.trainable.is_built_in) and (roots := folders_in(setup.storage)):
+            work = replace(work, copy=throwaway_order(setup.trainable, setup.share, work, roots[0]))
+        serves = (work.copy.id, work.copy.blocks_writes) if work.copy else None
+        if serves != self.served:
+            self._end_child(0.0)
+        self.setup, self.work, self.last, self.served = setup, work, Reply(), serves
         self.folder, self.log_start = scratch_folder(setup), 0
         (self.folder / "log").touch()
+        place = self.copies.lend(setup, work, self.folder) if work.copy else None
         self.replied = self.started = time.monotonic()
         environment = for_trials() | dict.fromkeys(THREAD_VARIABLES, str(setup.cpus))
         if self.server and self.server.environment != environment:
@@ -49,11 +58,7 @@ class TrialProcess:
                 self._end_server()
                 self.preloaded = None
             self.child = child
-        self.moved: tuple[Path, Path] | None = None
-        if setup.project and isinstance(setup.storage, SharedStorage):
-            trainable, base = setup.project.locate(setup.trainable, setup.storage)
-            self.moved, setup = (base, setup.project.base), replace(setup, trainable=trainable)
-        self._send((setup, work, self.folder))
+        self._send((setup, work, self.folder, place))
 
     def advance(self) -> Reply:
         """Let the trial go on until there is something to tell."""
@@ -82,19 +87,30 @@ class TrialProcess:
             self._end_child(CLOSE_SECONDS)
         reply.log += self._output()
         reply.seconds, self.replied = time.monotonic() - self.replied, time.monotonic()
-        if self.moved:  # the driver knows the project's files by its own paths
-            here, there = (os.path.join(base, "") for base in self.moved)  # noqa: PTH118
-            reply.files = {
-                there + path.removeprefix(here) if path.startswith(here) else path: use
-                for path, use in reply.files.items()
-            }
-        reply.environment = provenance.environment()
+        self.copies.review(reply)
+        # The driver may start such a trial again at once, so nothing of this attempt may be left.
+        if reply.is_void:
+            self._halt()
+        if reply.ended or reply.is_void:
+            self.copies.take_back(is_done=reply.done, keeps_files=not reply.is_void)
         return reply
 
     def stop(self) -> None:
-        """End the work in hand. A trial that is waiting for the driver gets to clean up."""
+        """End the work in hand, and keep what it has written."""
         if self.folder is None:
             return
+        self._halt()
+        self.copies.take_back(is_done=False)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder = None
+
+    def close(self) -> None:
+        self.stop()
+        self._end_server()
+        self.copies.close()
+
+    def _halt(self) -> None:
+        """Stop a trial that has not ended. One that is waiting for the driver gets to clean up."""
         if self.child and not self.last.ended:
             pipe, last = self.child[1], Reply()
             if self.last.waits:
@@ -104,12 +120,9 @@ class TrialProcess:
                 self.preloaded |= dict.fromkeys(last.libraries)
             if not (last.done and not last.error and self.setup.reuse):
                 self._end_child(CLOSE_SECONDS * last.done)
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder = None
-
-    def close(self) -> None:
-        self.stop()
-        self._end_server()
+        if self.last.old_files:  # a reused process may have kept what it read of them
+            self._end_child(0.0)
+        self.last = Reply(done=True)
 
     def _send(self, message: object) -> None:
         assert self.child

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import itertools
 import json
 import os
 import signal
@@ -13,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import StorageError, is_disk_full
-from orchestrator.execution.file_use import FileUse
-from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.messages import InSnapshot, Reply, Work, WorkerSetup
 from orchestrator.execution.output_folders import OutputFolders
+from orchestrator.execution.preloading import Libraries
 from orchestrator.execution.shipping import ClusterCache, receive
 from orchestrator.execution.storage import LocalStorage, SharedStorage, link_tree
+from orchestrator.execution.workplace import Workplace
 from orchestrator.planning import cache_size
+from orchestrator.planning.inputs import map_paths
 from orchestrator.search.pruning import Rungs, divergence
 from trainables.cache import Cache
 from trainables.errors import ProgramError, TrialLostError
@@ -45,14 +48,16 @@ def serve(pipe: Connection) -> None:
         return pipe.recv() if reply.waits else True
 
     with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            setup, work, folder = pipe.recv()
+        for count in itertools.count():
+            setup, work, folder, place = pipe.recv()
             with (folder / "log").open("ab") as log:  # by descriptor, for C libraries too
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
             faulthandler.enable(2)
             faulthandler.register(STACK_SIGNAL, 2)
-            run_work(setup, work, folder, send)
+            if place and not count:
+                place.protect_project()
+            run_work(setup, work, folder, place, send)
 
 
 def scratch_folder(setup: WorkerSetup) -> Path:
@@ -63,17 +68,21 @@ def scratch_folder(setup: WorkerSetup) -> Path:
     return Path(tempfile.mkdtemp(prefix="beaker-trial-", dir=parent))
 
 
-def run_work(setup: WorkerSetup, work: Work, folder: Path, send: Send) -> None:
+def run_work(
+    setup: WorkerSetup, work: Work, folder: Path, place: Workplace | None, send: Send
+) -> None:
     """An error of the trainable fails the trial. After one of storage, it is tried again."""
     try:
-        reply = _TrialRun(setup, work, folder, send).run()
+        reply = _TrialRun(setup, work, folder, place, send).run()
     except (OSError, TrialLostError) as error:
         reply = Reply(lost=str(error), disk_full=is_disk_full(error))
     send(reply)
 
 
 class _TrialRun:
-    def __init__(self, setup: WorkerSetup, work: Work, folder: Path, send: Send) -> None:
+    def __init__(
+        self, setup: WorkerSetup, work: Work, folder: Path, place: Workplace | None, send: Send
+    ) -> None:
         self.work, self.send, self.storage = work, send, setup.storage
         self.trainable, cache = setup.trainable, Cache()
         self.config: Any = work.config
@@ -83,14 +92,25 @@ class _TrialRun:
         self.trial = Trial(own, work.phase, setup.metric, setup.mode, setup.cpus, cache)
         self.trial.gpus, self.trial.prepared = setup.gpus, dict(work.prepared)
         self.output = OutputFolders(self.storage, work, folder)
-        self.files = FileUse(folder / "files", self.trainable)
+        self.place, self.libraries = place, Libraries()
+        self.describe = self.trainable.describe  # with the paths that the user knows
+        if place:
+            self.trainable = self.trainable.redirected(place.redirect)
+            own_inputs = map_paths(self.config, lambda each: place.root / each.name, InSnapshot)
+            self.config = place.redirect.value(own_inputs)
+            self.trial.written, cache.snapshot = place.outputs.written, place.outputs.snapshot_id
         self.rungs = Rungs(setup.metric)
         self.history: list[Update] = []
 
     def run(self) -> Reply:
         reply = Reply(done=True)
         try:
-            with cache_size.bounded(self.trial.shared), contextlib.chdir(self.trainable.folder):
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(cache_size.bounded(self.trial.shared))
+                stack.enter_context(contextlib.chdir(self.trainable.folder))
+                if self.place:
+                    stack.enter_context(self.place.entered())
+                    stack.enter_context(self.libraries.watching_variables())
                 self._train()
         except _Stopped as stop:
             if stop.__cause__:
@@ -101,15 +121,16 @@ class _TrialRun:
             if not isinstance(error, ProgramError):
                 traceback.print_exc()
             reply.disk_full = is_disk_full(error)
-            reply.error = self.trainable.describe(error)
+            reply.error = self.describe(error)
         else:
             if self.work.phase == "replicate":
                 reply.predictions, reply.has_weights = self.trial.predictions, self._keep_weights()
         self.output.publish(now=True)
-        reply.libraries = self.files.libraries()
+        reply.libraries = self.libraries.new()
         return self._with_facts(reply)
 
     def _train(self) -> None:
+        self._guarded(self._restore_outputs)
         if self.work.phase == "prepare":
             self.trainable.ask("prepare", self.config, self.trial)
             return
@@ -123,7 +144,6 @@ class _TrialRun:
         )
         updates = self.trainable.run(self.config, self.work.seed, self.trial)
         with (
-            self.files.recording(),
             session.receiving(places, self.trial, self._report),
             contextlib.closing(updates),
         ):
@@ -146,7 +166,7 @@ class _TrialRun:
         if (self.trial.folder / "checkpoint").exists():
             self._keep_checkpoint()
             reply.checkpointed = True
-        self.output.publish()
+        self.output.publish(fill=self.place.outputs.save if self.place else None)
         # Only where the driver may end the trial, or learns of a checkpoint, is it waited for.
         ranked = [self.rungs.add(update) and self.work.phase == "search" for update in updates]
         broken = (divergence(update, self.trial.metric) for update in updates)
@@ -157,12 +177,14 @@ class _TrialRun:
 
     def _with_facts(self, reply: Reply) -> Reply:
         reply.notes = {str(key): str(value) for key, value in self.trial.notes.items()}
-        if reply.waits or reply.done:
-            reply.files = self.files.news()
         return reply
 
-    def _restore(self) -> None:
+    def _restore_outputs(self) -> None:
         self.output.fetch()
+        if self.place:
+            self.place.outputs.restore(self.output.out)
+
+    def _restore(self) -> None:
         parent = f"checkpoints/{self.work.id}"
         for name in sorted(self.storage.names(parent), key=int, reverse=True):
             folder = empty_folder(self.trial.folder / "restored")

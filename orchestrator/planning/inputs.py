@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 
-def map_paths(value: Any, change: Callable[[Path], Any]) -> Any:
+def map_paths(value: Any, change: Callable[[Any], Any], kind: type = Path) -> Any:
+    """Return `value` with each Path in it, or each object of another `kind`, changed."""
     if isinstance(value, dict):
-        return {key: map_paths(item, change) for key, item in value.items()}
+        return {key: map_paths(item, change, kind) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map_paths(item, change) for item in value)
-    return change(value) if isinstance(value, Path) else value
+        return type(value)(map_paths(item, change, kind) for item in value)
+    return change(value) if isinstance(value, kind) else value
 
 
 def paths_in(value: Any) -> list[Path]:

@@ -1,26 +1,58 @@
-"""What trials run on: the packages, the machine and the commit."""
+"""What trials run on: the packages and the machine."""
 
+import contextlib
 import functools
 import importlib.metadata
 import platform
-import subprocess
-from pathlib import Path
+import sys
+from collections.abc import Sequence
 
 import psutil
 
-PACKAGES = ("beaker-sweeps", "torch", "transformers", "ray", "optuna", "mlflow", "numpy", "pandas")
+OUR_PACKAGES = (
+    "beaker-sweeps",
+    "torch",
+    "transformers",
+    "ray",
+    "optuna",
+    "mlflow",
+    "numpy",
+    "pandas",
+)
+# Those that a report names, if a user's Python has them.
+USERS_PACKAGES = (
+    *("torch", "torchvision", "lightning", "pytorch-lightning", "transformers", "accelerate"),
+    *("datasets", "peft", "jax", "flax", "tensorflow", "keras", "scikit-learn", "xgboost"),
+    *("lightgbm", "numpy", "scipy", "pandas", "beaker-sweeps"),
+)
 
 
 @functools.cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
+    """Return the versions of this Python and of the packages that minBERT's sweeps use."""
+    return _versions(platform.python_version(), tuple(sys.path), OUR_PACKAGES)
 
 
-def _version(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "unknown"
+def versions_of(version: str, path: Sequence[str]) -> dict[str, str]:
+    """Return the main versions of the Python that has this version and this import path."""
+    return _versions(version, tuple(path), USERS_PACKAGES)
+
+
+def _versions(version: str, path: tuple[str, ...], packages: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in reversed(path):
+        found |= _installed_in(folder, packages)
+    return {"python": version} | {name: found[name] for name in packages if name in found}
+
+
+@functools.lru_cache(maxsize=64)
+def _installed_in(folder: str, packages: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for name in packages:
+        with contextlib.suppress(StopIteration):
+            installed = importlib.metadata.distributions(name=name, path=[folder])
+            found[name] = next(iter(installed)).version
+    return found
 
 
 @functools.cache
@@ -31,13 +63,3 @@ def hardware() -> str:
 
 def environment() -> dict[str, str]:
     return versions() | {"hardware": hardware()}
-
-
-def git_commit(folder: Path) -> str | None:
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    try:
-        return subprocess.check_output(
-            command, cwd=folder, stderr=subprocess.DEVNULL, text=True
-        ).strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None

@@ -3,6 +3,8 @@
 import json
 import os
 import secrets
+from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.ledger.database import Ledger
 from orchestrator.planning import provenance
@@ -10,10 +12,14 @@ from orchestrator.planning.changes import Continuation
 from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.progress import continued
 from orchestrator.planning.resolution import Sweep
-from orchestrator.planning.used_files import UsedFiles
+from orchestrator.planning.snapshots import git
+from orchestrator.planning.snapshots.copy import run_hooks_from
+from orchestrator.planning.snapshots.listing import project_root
+from orchestrator.planning.snapshots.snapshot import store
 from trainables.digests import path_digest
 from trainables.folders import replace_file
 
+MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
 
 
@@ -28,6 +34,13 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
         "--accept-changes, so trials before and after may not be comparable."
         for each in accepted
     ]
+    for snapshot in filter(None, [sweep.snapshot, *sweep.snapshots.values()]):
+        store(snapshot, sweep.folder)
+    where = {"sweep_folder": str(sweep.folder.resolve())}
+    disturbed = [] if changes else ledger.fact("disturbed_trials", [])
+    for trial in (ledger.trial(id_) for id_ in disturbed):  # their data changed as they ran
+        trial = replace(trial, objective=None, metrics={}, rungs={}, steps=0)
+        ledger.save(replace(trial, state="running", error="", ended=None))
     # Under another name it may be a copy, which must not write to the original's runs or storage.
     is_same = ledger.fact("layout", {}).get("name") == sweep.layout.name
     ledger.set_facts(
@@ -36,25 +49,58 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
         | {"notices": sweep.layout.notices + notices},
         identities=identities | {id_: new.model_dump() for id_, new in sweep.identities.items()},
         accepted_changes=accepted,
+        snapshot=sweep.snapshot and sweep.snapshot.as_json() | where,
+        watched=continuation.watched,
+        disturbed_trials=disturbed,
+        stopped="",
     )
-    UsedFiles(sweep, ledger).start(forget=continuation.starts_over)
+    for path in (Path(name) for name in sweep.loaded.spec.share if not Path(name).suffix):
+        if not path.exists():  # or a script could not make it through the link in its copy
+            path.mkdir(parents=True)
+    if sweep.snapshot:
+        run_hooks_from(
+            sweep.snapshot, sweep.snapshot.archive(sweep.folder.absolute()), sweep.loaded.trainable
+        )
     heading = f"# Resolved from: {' '.join(sweep.layout.command.split())}\n"
     replace_file(sweep.folder / "spec.yaml", heading + sweep.loaded.as_yaml())
 
 
 def write_manifest(sweep: Sweep) -> None:
-    """Describes the latest run that had trials to train."""
+    """Describe this run, which has trials to train."""
     inputs = {str(path): path_digest(path) for path in paths_in(sweep.all_probes())}
-    trainable = sweep.loaded.trainable
-    code = {os.path.relpath(file, trainable.roots[0]): path_digest(file) for file in trainable.code}
+    snapshot = sweep.snapshot
     manifest = {
         "format_version": MANIFEST_VERSION,
         "name": sweep.layout.name,
         "command": sweep.layout.command,
         "sample": sweep.sample,
-        "packages": provenance.versions(),
-        "git_commit": provenance.git_commit(sweep.loaded.folder),
+        "packages": {} if snapshot else provenance.versions(),  # see record_packages
+        "snapshot": snapshot and snapshot.id,
+        "git_commit": commit_name(sweep) or None,
         "hardware": provenance.hardware(),
-        "hashes": {"inputs": inputs, "trainable": code},
+        "hashes": {"inputs": inputs, "trainable": _code_hashes(sweep)},
     }
-    replace_file(sweep.folder / "manifest.json", json.dumps(manifest, indent=2) + "\n")
+    replace_file(sweep.folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+
+def _code_hashes(sweep: Sweep) -> dict[str, str]:
+    trainable = sweep.loaded.trainable
+    files = (file for file in trainable.code if file.exists() and not sweep.stored_code)
+    return {os.path.relpath(file, trainable.roots[0]): path_digest(file) for file in files}
+
+
+def commit_name(sweep: Sweep, study_id: str | None = None) -> str:
+    """Return the commit of a study's code, or for minBERT that of the spec's folder, if any."""
+    commit, is_dirty = "", False
+    if snapshot := sweep.snapshot_of(study_id):
+        commit, is_dirty = snapshot.commit, snapshot.is_dirty
+    elif sweep.loaded.trainable.is_built_in:
+        commit, _, is_dirty = git.head(project_root(sweep.loaded.folder))
+    return commit[:12] + ("-dirty" if commit and is_dirty else "")
+
+
+def record_packages(sweep_folder: Path, environment: dict[str, str]) -> None:
+    """Put the versions that a trial of a user's code has run with into the manifest."""
+    manifest = json.loads((sweep_folder / MANIFEST).read_text())
+    manifest["packages"] = {name: each for name, each in environment.items() if name != "hardware"}
+    replace_file(sweep_folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")

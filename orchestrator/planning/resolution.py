@@ -4,13 +4,15 @@ import functools
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.ledger.records import ArmLayout, Layout, Study
 from orchestrator.planning.identity import Identity
 from orchestrator.planning.placement import Needs
+from orchestrator.planning.snapshots.continuing import stored_code
+from orchestrator.planning.snapshots.snapshot import Snapshot
 from orchestrator.search.widening import legal_limits
 from orchestrator.spec.arms import across_hints, baseline_name, list_arms
 from orchestrator.spec.config_spaces import (
@@ -25,6 +27,7 @@ from orchestrator.spec.durations import parse_duration
 from orchestrator.spec.load import LoadedSpec, load_spec
 from trainables.contract import FetchedConfig
 from trainables.errors import DataUnavailableError, InputError
+from trainables.hook_process import HookProcess
 from trainables.keys import Config, flatten
 from trainables.trainable import DEFAULT_MEMORY
 
@@ -50,6 +53,7 @@ class Request:
     overrides: Sequence[str] = ()
     settle: float | None = None  # the margin
     budget: str | float | None = None
+    stored_code: bool = False  # go on with the sweep's snapshot, whatever the project holds now
 
     def command(self, folder: Path, sample: bool) -> str:
         stored = not isinstance(self.spec, Path)  # a mapping can only be rerun from its copy
@@ -73,11 +77,17 @@ class Sweep:
     spaces: dict[str, ConfigSpace]
     identities: dict[str, Identity]
     probes: dict[str, list[FetchedConfig]]  # configs that stand for the whole space
+    stored_code: bool = False
+    snapshot: Snapshot | None = None  # of a user's code, once continue_stored has chosen it
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)  # of the studies with their own
+
+    def snapshot_of(self, study_id: str | None) -> Snapshot | None:
+        return self.snapshots.get(study_id or "", self.snapshot)
 
     def config(self, study_id: str, params: Config) -> FetchedConfig:
         """Return the config that the trainable receives."""
-        checked = self.spaces[study_id].config(params)
-        return self.loaded.trainable.fetch(checked, self.data_dir, self.sample)
+        space = self.spaces[study_id]
+        return space.loaded.trainable.fetch(space.config(params), self.data_dir, self.sample)
 
     def all_probes(self) -> list[FetchedConfig]:
         return [probe for probes in self.probes.values() for probe in probes]
@@ -99,7 +109,7 @@ class Sweep:
             study.id = ids.get(study.id, study.id)
         by_id: dict[str, Any] = {
             name: {ids.get(id_, id_): value for id_, value in getattr(self, name).items()}
-            for name in ("spaces", "identities", "probes")
+            for name in ("spaces", "identities", "probes", "snapshots")
         }
         return replace(self, layout=layout, **by_id)
 
@@ -109,7 +119,8 @@ def resolve(request: Request) -> Sweep:
     but downloads."""
     flags = {"settle.margin": request.settle, "budget": request.budget}
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
-    loaded = load_spec(request.spec, [*request.overrides, *given], request.name)
+    stored = functools.partial(_stored_code, request) if request.stored_code else None
+    loaded = load_spec(request.spec, [*request.overrides, *given], request.name, stored)
     arms = list_arms(loaded.spec, loaded.places)
     baseline = baseline_name(loaded.spec, arms, loaded.places)
     spaces = list_spaces(loaded, arms)
@@ -124,6 +135,11 @@ def resolve(request: Request) -> Sweep:
             raise
         logger.warning("%s\nGoing on with the sample, as the spec says offline: sample.", error)
         return _fetch(request, loaded, spaces, baseline, None, sample=True)
+
+
+def _stored_code(request: Request, name: str) -> HookProcess:
+    name += ("-sample" if request.sample else "") + ("-quick" if request.quick else "")
+    return stored_code(request.out.expanduser() / name)
 
 
 def _data_dir(request: Request, loaded: LoadedSpec) -> Path | None:
@@ -201,4 +217,5 @@ def _fetch(
         directions=spec.metrics,
         **spec.model_dump(include={"objective", "design", "sampler", "pruner", "references"}),
     )
-    return Sweep(loaded, folder, data_dir, sample, layout, by_id, identities, probes)
+    studies = by_id, identities, probes
+    return Sweep(loaded, folder, data_dir, sample, layout, *studies, request.stored_code)

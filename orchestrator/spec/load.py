@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from orchestrator.spec.shipped import locate_spec
 from orchestrator.spec.table_style import TableStyle
 from trainables.command.program import Program
 from trainables.errors import InputError
+from trainables.hook_process import HookProcess
 from trainables.keys import flatten, nest
 from trainables.trainable import Trainable
 
@@ -61,15 +62,20 @@ class LoadedSpec:
 
 
 def load_spec(
-    source: Path | Mapping[str, Any], overrides: Sequence[str] = (), name: str | None = None
+    source: Path | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    name: str | None = None,
+    stored_code: Callable[[str], HookProcess] | None = None,
 ) -> LoadedSpec:
+    """`stored_code` takes the sweep's name, and gives a process in a copy of its snapshot."""
     if isinstance(source, Path):
         label, stem, stack = str(source), source.stem, layers.file_layers(locate_spec(source))
     else:
         label, stem, stack = "spec", "sweep", layers.with_ancestors(_mapping_layer(source))
     folder, own = stack[-1].folder, len(stack)
     stack += [layers.override_layer(override, folder) for override in overrides]
-    trainable = user_code.find(stack, folder)
+    name = str(name or _written_name(stack, stem))
+    trainable = user_code.find(stack, folder, stored_code(name) if stored_code else HookProcess())
     if isinstance(trainable, Program):
         stack = with_config_groups(stack)
     stack = [
@@ -78,7 +84,7 @@ def load_spec(
     ]
     inherited, overridden = _inherited(stack), _overridden(stack[own:])
     document, places = layers.stack(stack, label)
-    document["name"] = str(name or document.get("name", stem))
+    document["name"] = name
     spec = validate(document, places)
     _check_values(spec, places)
     if (most := trainable.ask("most_gpus")) and (spec.resources.gpu or 0) > most:
@@ -92,6 +98,11 @@ def load_spec(
     check_settings(spec, places, is_function=is_function)
     spec = user_code.settled(spec, trainable, stack, places)
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
+
+
+def _written_name(stack: Sequence[layers.SpecLayer], default: str) -> Any:
+    names = [layer.document["name"] for layer in stack if "name" in layer.document]
+    return default if not names or names[-1] is None else names[-1]
 
 
 def load_table_style(stored: TableStyle, file: Path | None, overrides: Sequence[str]) -> TableStyle:

@@ -60,6 +60,8 @@ class Spec(_Strict):
     """Keep one process between trials. By default only minBERT does."""
     watch: list[str] = []
     """More files and folders whose change stops a resume."""
+    share: list[str] = []
+    """Paths that all trials use in place, and may write to."""
     base: dict[str, Any] = {}
     """Settings that are held fixed."""
     ablate: dict[str, list[Any]] = {}

@@ -6,10 +6,10 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from trainables.command.arguments import (
     SUPPLIED,
@@ -25,13 +25,8 @@ from trainables.command.running import Run, search_path
 from trainables.contract import FetchedConfig
 from trainables.errors import InputError
 from trainables.keys import Config, flatten
-from trainables.project_files import (
-    SETTINGS_SUFFIXES,
-    SOURCE_SUFFIXES,
-    files_below,
-    is_installed,
-    named_paths,
-)
+from trainables.project_files import SOURCE_SUFFIXES, is_installed, named_paths, python_files
+from trainables.redirect import Redirect
 from trainables.reporting import session
 from trainables.trainable import Trainable
 from trainables.trial import Trial
@@ -63,12 +58,7 @@ class Program(Trainable):
             if re.fullmatch(r"[\w./-]+", word) and Path(word).suffix in SOURCE_SUFFIXES:
                 raise InputError(f"the command runs in {folder}, which has no {word}. Set workdir.")
         roots = tuple(dict.fromkeys([folder, *(file.parent for file in sources)]))
-        beside = [
-            f
-            for root in {f.parent for f in sources} or [folder]
-            for f in files_below(root, SOURCE_SUFFIXES)
-        ]
-        return cls("", "command", roots, folder, (*sources, *beside), words=words, read=read)
+        return cls("", "command", roots, folder, tuple(sources), words=words, read=read)
 
     @property
     def name(self) -> str:
@@ -79,8 +69,17 @@ class Program(Trainable):
     def entry_file(self) -> None:
         return None
 
-    def hook(self, name: str) -> Callable[..., Any] | None:
-        return None
+    def hook(self, name: str) -> bool:
+        return False
+
+    def redirected(self, redirect: Redirect) -> Self:
+        read = {
+            name: source | {"file": redirect.text(source["file"])}
+            for name, source in self.read.items()
+            if isinstance(source, dict) and "file" in source
+        }
+        words = redirect.value(self.words)
+        return replace(super().redirected(redirect), words=words, read={**self.read, **read})
 
     def check(self, config: Any, folder: Path) -> Any:
         for key in (key for key in SUPPLIED if key in config and key in placeholders(self.words)):
@@ -113,16 +112,14 @@ class Program(Trainable):
             )
         blank = dict.fromkeys(SUPPLIED, "")
         passed = {tuple(arguments(self.words, config, blank)) for config in configs}
-        scripts = (file for file in self.code if file.suffix == ".py")
+        tops = {file.parent for file in self.code} or {self.folder}
+        scripts = sorted({file for top in tops for file in python_files(top)})
         sources = {os.path.relpath(f, self.folder): f.read_text(errors="replace") for f in scripts}
         return [*found, *doubts(passed, sources)]
 
     def possible_inputs(self, config: Config) -> list[Path]:
         named = named_paths([word.rpartition("=")[2] for word in self.words], self.folder)
-        folders = {file.parent for file in self.code} or {self.folder}
-        tops = [folder for folder in folders if folders.isdisjoint(folder.parents)]
-        settings = [file for top in tops for file in files_below(top, SETTINGS_SUFFIXES)]
-        return [*super().possible_inputs(config), *named, *settings]
+        return [*super().possible_inputs(config), *named]
 
     def run(self, config: FetchedConfig, seed: int, trial: Trial) -> Generator[Update, None, None]:
         """Updates go through the session, which also knows those of an interrupted run."""

@@ -178,7 +178,7 @@ def test_a_disk_that_really_fills_stops_the_sweep_and_it_resumes(project):
     script = f"""
         mkdir small && mount -t tmpfs -o size=20m none small
         {sweep} 2> first & driver=$!
-        until [ "$(grep -c end journal)" -ge 3 ]; do kill -0 $driver || exit 1; sleep 0.1; done
+        until [ "$(grep -c end ../journal)" -ge 3 ]; do kill -0 $driver || exit 1; sleep 0.1; done
         cat /dev/zero > small/filler
         wait $driver; echo $? > status
         rm small/filler && {sweep} && cp -r small/toy resumed

@@ -34,7 +34,7 @@ def test_an_arm_that_wins_only_at_its_own_learning_rate_is_found_to_win(project)
 
 
 def test_arms_meet_the_same_luck_and_replicates_get_fresh_seeds(project):
-    project.write(ablate=KINDS, search=LR, trials=5, sampler="random")
+    project.write(ablate=KINDS, search=LR, trials=5, sampler="random", appeal=False)
     trials = project.drive()
     first, second = ([t for t in trials if t.study == s] for s in {t.study for t in trials})
     assert [t.seed for t in first] == [t.seed for t in second]
@@ -98,7 +98,7 @@ def test_a_sweep_stopped_at_any_step_ends_as_an_uninterrupted_one(project):
 
 
 def test_a_larger_spec_adds_only_what_is_missing(project):
-    project.write(ablate={"kind": ["bold"]}, search=LR, trials=1, seeds=2)
+    project.write(ablate={"kind": ["bold"]}, search=LR, trials=1, seeds=2, appeal=False)
     before = project.drive()
     assert project.drive() == before
     after = project.drive("trials=12", "seeds=3", "ablate.kind=[careful, bold]")
@@ -148,17 +148,6 @@ def test_changed_code_is_refused_even_in_an_imported_file(project):
         project.drive("trainable=own.py:train")
 
 
-def test_a_file_that_changes_in_mid_sweep_stops_it(project):
-    code = (
-        "def train(config, seed):\n    open(__file__, 'a').write('\\n')\n    yield {'accuracy': 1}"
-    )
-    (project.folder / "own.py").write_text(code)
-    project.write()
-    with pytest.raises(SweepError, match=r"own\.py changed while the sweep ran"):
-        project.drive("trainable=own.py:train")
-    assert len(project.trials()) == 1
-
-
 def test_hooks_check_fetch_and_prepare_once(project):
     (project.folder / "data.json").write_text("[0.25, 0.5, 0.125, 0.0]")
     project.write("hooked", ablate={"scale": [1, 2]}, base={"data": "data.json"})
@@ -206,15 +195,15 @@ def test_a_sweep_whose_first_trials_fail_alike_stops(project, trainable, metric,
 
 def test_a_full_disk_stops_the_sweep_without_blaming_the_trial(project):
     project.write(base={"fault": "disk"})
-    (project.folder / "disk-is-full").touch()
+    (project.folder.parent / "disk-is-full").touch()
     with pytest.raises(SweepError, match="the disk is full"):
         project.drive()
-    (project.folder / "disk-is-full").unlink()
+    (project.folder.parent / "disk-is-full").unlink()
     assert [t.state for t in project.drive()] == ["complete"] * 3
 
 
 def test_only_the_best_replicate_of_each_arm_keeps_its_weights(project):
-    project.write(ablate=KINDS, search=LR, trials=2, seeds=4)
+    project.write(ablate=KINDS, search=LR, trials=2, seeds=4, appeal=False)
     replicates = [t for t in project.drive() if t.phase == "replicate"]
     studies = {t.study for t in replicates}
     best = [

@@ -29,7 +29,7 @@ def test_an_edited_comment_can_be_accepted_and_the_report_says_so(project):
         project.drive()
     after = project.drive("seeds=4", accept_changes=True)
     assert (after[:6], len(after)) == (before, 8)
-    assert after[0].environment["code"] != after[-1].environment["code"]
+    assert after[0].environment["snapshot"] != after[-1].environment["snapshot"]
     assert project.drive("seeds=4") == after
     [notice] = read_results(project.sweep_folder).notices
     assert "After trial 6, own.py has changed" in notice

@@ -3,6 +3,7 @@
 import sqlite3
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from orchestrator.execution.driver import Driver
 from orchestrator.execution.messages import Reply
@@ -12,7 +13,9 @@ from orchestrator.ledger.migrations import migrate
 from orchestrator.planning.resolution import Request, resolve
 from orchestrator.reports.stored import full_results
 from orchestrator.search.time_budget import TimeLeft
+from orchestrator.spec import user_code
 from tests.orchestrator.search import worlds
+from trainables.importing import find_trainable
 from trainables.trial import Trial
 
 UNIT = {"uniform": [0, 1]}
@@ -45,7 +48,9 @@ class Lab:
         self.scratch = tempfile.TemporaryDirectory()
         self.folder, self.seconds, self.spent = Path(self.scratch.name), seconds, 0.0
         self.ledger = MemoryLedger(self.folder)
-        self.sweep = resolve(Request(spec, self.folder))
+        # A process for the hooks would take longer than the whole sweep.
+        with mock.patch.object(user_code, "find_apart", lambda *found: find_trainable(*found[:3])):
+            self.sweep = resolve(Request(spec, self.folder))
         self.ledger.set_facts(layout=self.sweep.layout.model_dump())
 
     def driver(self):

@@ -25,15 +25,15 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 SCORE = """echo '{"val/score": 1}'"""
 # Leaves a child in a session of its own, an orphan, and a child that ignores SIGTERM.
 SPAWNER = """
-setsid sleep 600 & echo $! >> pids
-(sleep 600 & echo $! >> pids)
-echo $$ >> pids
+setsid sleep 600 & echo $! >> ../pids
+(sleep 600 & echo $! >> ../pids)
+echo $$ >> ../pids
 for step in 1 2 4; do echo "{\\"val/score\\": $1, \\"progress\\": 0.$step}"; sleep $2; done
 """
 
 
 def alive(project):
-    pids = map(int, (project.folder / "pids").read_text().split())
+    pids = map(int, (project.folder.parent / "pids").read_text().split())
     return list(filter(project.is_alive, pids))
 
 
@@ -52,7 +52,7 @@ def test_values_reach_the_program_as_they_are(sweep, project):
     [trial] = sweep(
         files={"run.py": script}, command=command, base=base, read={"val/score": "score ([0-9.]+)"}
     )
-    *argv, config = json.loads((project.folder / "argv").read_text())
+    *argv, config = json.loads((project.sweep_folder / "out" / "1" / "argv").read_text())
     assert argv == [
         f"--odd={odd}",
         '--deep.l=[1,"x"]',
@@ -134,7 +134,7 @@ def test_the_argparse_example_is_swept_to_a_table(project):
         ({"command": "X=1 sh run.sh"}, "start with env"),
         ({"command": "sh run.sh {seed}", "base": {"seed": 1}}, "given by the sweep"),
         ({"command": "sh run.sh", "read": {"val/score": "[0-9]+"}}, "one pair of"),
-        ({"command": "sh run.sh", "read": {"val/score": {"file": "r", "key": "a"}}}, "overwrite"),
+        ({"command": "sh run.sh", "read": {"val/score": {"file": "/r", "key": "a"}}}, "overwrite"),
         ({"command": "sh run.sh", "reuse": True}, "no effect"),
         ({"command": "sh run.sh", "trainable": "toys.py:plain"}, "not both"),
         ({"command": "sh run.sh", "watch": ["absent"]}, "there is no"),
@@ -195,6 +195,7 @@ report({"heldout/score": 0.75})
 
 
 def test_pruning_leaves_no_process_behind(sweep, project):
+    (project.folder.parent / "pids").touch()
     search = {"x": {"int": [1, 6]}}
     trials = sweep(
         files={"run.sh": SPAWNER},
@@ -210,6 +211,7 @@ def test_pruning_leaves_no_process_behind(sweep, project):
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "ends_with"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_driver_that_is_ended_leaves_no_process_behind(project, number, ends_with):
+    (project.folder.parent / "pids").touch()
     (project.folder / "run.sh").write_text(f"trap '' TERM\n{SPAWNER}")
     spec = {
         "command": "sh run.sh 1 600",

@@ -48,7 +48,7 @@ def test_a_trainer_is_pruned_killed_and_resumed_and_its_intervals_count_examples
     files = {"script.py": SCRIPT.replace("trainer.train()", KILL)}
     command = "python script.py {args} --seed={seed}"
     [resumed] = sweep(files=files, command=command, objective=GOAL, base=straight.params, seeds=[2])
-    epochs = (project.folder / "epochs").read_text().split()[1::2]
+    epochs = (project.sweep_folder / "out" / "1" / "epochs").read_text().split()[1::2]
     assert (epochs.count("0"), epochs.count("2")) == (1, 2)
     assert resumed.metrics == pytest.approx(straight.metrics, abs=1e-4)
     assert [u.get("epoch") for u in updates(project, resumed)] == [u.get("epoch") for u in expected]

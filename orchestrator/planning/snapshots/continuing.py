@@ -1,0 +1,189 @@
+"""Decides which snapshot a run of a sweep uses, and finds what has changed since the last run.
+
+The ledger's fact "snapshot" describes the sweep's snapshot, and "watched" holds the fingerprints of
+paths outside it. The fact "old_outputs" is kept by execution/old_outputs.py.
+"""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.ledger import database
+from orchestrator.ledger.database import Ledger
+from orchestrator.planning.snapshots.copy import Copy
+from orchestrator.planning.snapshots.fingerprints import GONE, contents_in, fingerprints, is_same
+from orchestrator.planning.snapshots.listing import Project, is_log, is_source
+from orchestrator.planning.snapshots.names import base, is_within, parent
+from orchestrator.planning.snapshots.snapshot import UNWATCHED, Snapshot, stored_contents, take
+from trainables.errors import InputError
+from trainables.hook_process import HookProcess
+
+# Before a fingerprint: a setting names this path, and no trial has shown yet whether it is written.
+UNPROVEN = "?"
+_PROSE = re.compile(
+    r".*\.(md|markdown|rst|ipynb|tex|bib|pdf|docx|pptx|odt)|\.git(ignore|attributes)"
+    r"|(readme|licen[cs]e|notice|authors|notes|todo|changelog|changes|citation)(\.(txt|cff))?",
+    re.IGNORECASE,
+)
+_PICTURE = re.compile(r".*\.(png|jpe?g|gif|svg|html)")
+_PROSE_FOLDERS = {"doc", "docs", "figures", "figs", "notebooks", "paper", "plots", ".github"}
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a run goes on with, and the changes that it must be allowed to go on despite."""
+
+    snapshot: Snapshot | None = None
+    code_changes: list[str] = field(default_factory=list)  # which the stored snapshot would avoid
+    data_changes: list[str] = field(default_factory=list)
+
+
+def stored_snapshot(ledger: Ledger) -> Snapshot | None:
+    """Return the sweep's snapshot. If the project has moved with the sweep, it has the new root."""
+    if not (stored := ledger.fact("snapshot")):
+        return None
+    was, root = Path(stored.pop("sweep_folder")), Path(stored["root"])
+    now = ledger.folder.resolve()
+    if now != was and was.is_relative_to(root):
+        moved = Path(os.path.normpath(now / os.path.relpath(root, was)))
+        if not root.exists() or any((moved / name).exists() for name in stored["files"]):
+            stored["root"] = str(moved)
+    return Snapshot(**stored)
+
+
+def stored_code(sweep_folder: Path) -> HookProcess:
+    """Return a process that works in a copy of the sweep's snapshot, if it has one."""
+    process = HookProcess()
+    if (sweep_folder / database.FILE).exists():
+        with Ledger(sweep_folder) as ledger:
+            snapshot = stored_snapshot(ledger)
+        if snapshot:
+            copy = Copy.temporary(snapshot, _archive(snapshot, sweep_folder))
+            process.move_to(copy.redirect(), copy)
+    return process
+
+
+def _archive(snapshot: Snapshot, sweep_folder: Path) -> Path:
+    if not (archive := snapshot.archive(sweep_folder)).exists():
+        raise InputError(f"{archive} is missing. Restore it, or go on without --stored-code.")
+    return archive
+
+
+def choose_snapshot(
+    project: Project, ledger: Ledger, *, keeps_code: bool, has_results: bool
+) -> Found:
+    """Compare the project with the stored snapshot. With `keeps_code`, only its data is compared.
+    Otherwise, if something has changed or no result depends on it, a new one takes its place."""
+    old = stored_snapshot(ledger)
+    if old is None:
+        return Found(take(project))
+    outputs = ledger.fact("old_outputs", {})
+    hidden, written = set(outputs.get("hidden", ())), set(outputs.get("folders", ()))
+    if keeps_code:
+        _archive(old, ledger.folder)
+        share = [os.path.relpath(path, old.root) for path in project.share]
+        shared = {*old.shared, *(name for name in share if not name.startswith("../"))}
+        kept, changes = _with_data_as_it_is(replace(old, shared=sorted(shared)), {}, hidden)
+        return Found(kept, [], changes)
+    new = take(project, old)
+    moved = replace(old, root=new.root, shared=new.shared, sweeps=new.sweeps, targets=new.targets)
+    kept, data_changes = _with_data_as_it_is(moved, new.data, hidden)
+    named = project.names([*project.named, *project.code])
+    before = {*old.files, *old.data}
+    added = [name for name in (*new.files, *new.data) if not is_within(name, before)]
+    # A new arm may name a new file, and what is no longer shared must be in the copy.
+    folders = set(old.folders)
+    wanted = {n for n in added if is_within(n, named - folders) or is_within(n, old.shared)}
+    renamed = {new.files[name] for name in wanted if name in new.files}
+    changes = []
+    for name, entry in old.files.items():
+        now = new.files.get(name) or new.data.get(name)
+        if now and contents_in(now) == contents_in(entry):
+            continue
+        if is_within(name, {*hidden, *new.shared}) or (not now and entry in renamed):
+            continue
+        if name in named or not _is_prose(name):
+            changes.append(_said(project, name, "has changed" if now else "is gone"))
+    untracked = set(new.untracked)
+    for name in (name for name in added if name not in wanted and not _is_prose(name)):
+        is_beside_others = parent(name) in folders - {*old.trees, project.name(project.workdir)}
+        is_input = is_beside_others or (is_source(name) and parent(name) in folders)
+        if name not in untracked or (is_input and not is_within(name, hidden | written)):
+            changes.append(_said(project, name, "is new"))
+    if changes or data_changes or not has_results:
+        return Found(new, changes, data_changes)
+    return Found(_extended(kept, new, wanted, ledger.folder), changes, data_changes)
+
+
+def _said(project: Project, name: str, change: str) -> str:
+    return f"{os.path.relpath(project.root / name, project.workdir)} {change}"
+
+
+def _is_prose(name: str) -> bool:
+    """Return whether a file is for people to read, so that a change to it stops nothing."""
+    is_illustration = _PICTURE.fullmatch(name) and not parent(name)
+    is_for_readers = name.partition("/")[0] in _PROSE_FOLDERS and not name.endswith(".py")
+    return bool(_PROSE.fullmatch(base(name)) or is_log(name) or is_illustration or is_for_readers)
+
+
+def _with_data_as_it_is(
+    old: Snapshot, known: Mapping[str, str], hidden: Collection[str]
+) -> tuple[Snapshot, list[str]]:
+    """Return the snapshot with its data's present fingerprints, and the changes to that data."""
+    names = [name for name in old.data if not is_within(name, old.shared)]
+    unknown = {name: old.path(name) for name in names if not known.get(name)}
+    now = {**known, **fingerprints(unknown, old.data)}
+    changes = [
+        f"{name} {'is gone' if now[name] == GONE else 'has changed'}"
+        for name in names
+        if old.data[name] and not is_within(name, hidden) and not is_same(old.data[name], now[name])
+    ]
+    data = {name: now[name] if old.data[name] else UNWATCHED for name in names if now[name] != GONE}
+    return replace(old, data=data), changes
+
+
+def _extended(old: Snapshot, new: Snapshot, names: set[str], sweep_folder: Path) -> Snapshot:
+    """Return the old snapshot with these names of the new one added."""
+    if not old.archive(sweep_folder).exists():  # it was deleted, and only prose has changed since
+        return new
+    if not names:
+        return old
+    files = old.files | {name: entry for name, entry in new.files.items() if name in names}
+    return replace(
+        old,
+        files=dict(sorted(files.items())),
+        data=old.data | {name: each for name, each in new.data.items() if name in names},
+        untracked=old.untracked + [name for name in new.untracked if name in names],
+        contents={**new.contents, **stored_contents(old, sweep_folder)},
+    )
+
+
+def watch_outside(
+    root: Path, listed: Collection[Path], named: Collection[Path], ledger: Ledger
+) -> tuple[dict[str, str], list[str]]:
+    """Return the fingerprints of paths outside the snapshot, and the changes since the last run.
+
+    The `listed` paths are inputs for certain. One that a setting has only `named` may be an output.
+    """
+    stored = ledger.fact("watched", {})
+    earlier = stored.get("paths", {})
+    # What lay beside a project may have moved with it.
+    old_root = stored.get("root", root)
+    earlier = {
+        os.path.normpath(root / os.path.relpath(path, old_root)): each
+        for path, each in earlier.items()
+    } | earlier
+    certain = set(map(str, listed))
+    paths = {str(path): path for path in (*listed, *named)}
+    outputs = {name for name in paths if earlier.get(name) == UNWATCHED} - certain
+    found = fingerprints({n: path for n, path in paths.items() if n not in outputs}, earlier)
+    changes = []
+    for name, now in found.items():
+        before = earlier.get(name) or UNPROVEN
+        if not before.startswith(UNPROVEN) and not is_same(before, now):
+            changes.append(f"{os.path.relpath(name, root)} has changed")
+        elif before.startswith(UNPROVEN) and name not in certain:
+            found[name] = UNPROVEN + now
+    return found | dict.fromkeys(outputs, UNWATCHED), changes
