@@ -14,6 +14,7 @@ from orchestrator.compare.sources import SOURCE, short_name
 from orchestrator.verdicts.cells import SIGNS
 from orchestrator.verdicts.results import StudyResult, TrialResult
 from orchestrator.wording import listed, quoted
+from trainables.digests import digest
 from trainables.errors import InputError
 
 SWEEP_SETTINGS = (SOURCE, "group", "arm")  # what tells the arms of sweeps apart
@@ -185,8 +186,16 @@ def _luck(
 
 
 def _seeds_in_order(runs: Iterable[Run]) -> list[int]:
-    """Return the replicates' seeds from the lowest, whatever the order of the rows."""
-    return sorted({run.trial.seed for run in runs if run.trial.phase == "replicate"})
+    """Return the replicates' seeds from the lowest, whatever the order of the rows.
+
+    Runs without a seed are shuffled by a hash, since a file may be sorted by their scores.
+    """
+    places = {
+        run.trial.seed: ("" if run.seed else digest(repr(run.trial.metrics)), run.trial.seed)
+        for run in runs
+        if run.trial.phase == "replicate"
+    }
+    return sorted(places, key=places.__getitem__)
 
 
 def _complete(runs: Iterable[Run]) -> list[TrialResult]:

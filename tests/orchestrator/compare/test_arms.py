@@ -47,6 +47,15 @@ def test_no_seed_both_chooses_and_scores_and_the_baseline_stays_paired(run, ours
     assert "alpha=2" in run.results.notices[0]
 
 
+def test_without_seeds_the_order_of_the_rows_changes_nothing(run):
+    rows = pd.DataFrame(PLAIN + grid(), columns=NAMES).drop(columns="seed")
+    tables = [
+        run(rows.sample(frac=1, random_state=n).to_csv(), **FLAGS).set_index("arm") for n in (0, 1)
+    ]
+    assert tables[0]["n_seeds"]["ours"] == 3
+    assert tables[0]["mean"]["ours"] == pytest.approx(tables[1]["mean"]["ours"])
+
+
 def test_a_search_on_one_seed_gives_a_score_and_no_verdict(run):
     table = run(csv(PLAIN + grid(seeds=[0])), **FLAGS)
     assert (table["mean"][1], table["verdict"][1]) == (pytest.approx(0.72), "unclear")
