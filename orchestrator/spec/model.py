@@ -2,19 +2,31 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.spec import limits
 from orchestrator.spec.document import Places
 from orchestrator.spec.table_style import TableStyle
 from trainables.contract import Mode
-from trainables.errors import suggest
+from trainables.errors import InputError, suggest
 from trainables.trainable import MINBERT
+from trainables.validation import must_be, validated
 
 DEFAULT_TRIALS = 12
 DEFAULT_APPEAL = 3.0
 SeedCount = Annotated[int, Field(ge=1, le=limits.MAX_TRIALS)]
 NamedSeeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+Seeds = Annotated[
+    SeedCount | NamedSeeds,
+    must_be(
+        f"a whole number from 1 to {limits.MAX_TRIALS:,}, or a list of seeds from 0 to 2**32 - 1"
+    ),
+]
+Appeal = Annotated[
+    bool | Annotated[float, Field(gt=1, le=limits.MAX_APPEAL)],
+    must_be(f"false, or above 1 and up to {limits.MAX_APPEAL}"),
+]
+Duration = Annotated[float | str, must_be("a length of time, such as 90s, 45m or 2h")]
 
 
 class _Strict(BaseModel):
@@ -78,13 +90,13 @@ class Spec(_Strict):
     """Settings that are tuned for each arm."""
     trials: int | None = Field(None, ge=1, le=limits.MAX_TRIALS)
     """The trials of each arm's first search. By default 12, or the whole of a grid."""
-    appeal: bool | Annotated[float, Field(gt=1, le=limits.MAX_APPEAL)] = DEFAULT_APPEAL
+    appeal: Appeal = DEFAULT_APPEAL
     """Before an arm loses, its search is made this many times as long. false for no appeal."""
-    seeds: SeedCount | NamedSeeds | None = None
+    seeds: Seeds | None = None
     """Replicates per arm: a count, or a list of their seeds. By default 4 to 12, as needed."""
     settle: Settle | None = None
     """Go on with more seeds and longer searches until every comparison has an answer."""
-    budget: float | str | None = None
+    budget: Duration | None = None
     """The time in which the sweep ends with an answer, over all its runs: 90s, 45m, 2h."""
     seed: int = 0
     """The root of all randomness."""
@@ -96,7 +108,7 @@ class Spec(_Strict):
     resources: Resources = Resources()
     max_concurrent: int | None = Field(None, ge=1)
     """The most trials that run at once."""
-    trial_time_limit: float | str | None = None
+    trial_time_limit: Duration | None = None
     """A trial that runs longer fails. Seconds, or as 90s, 45m, 2h."""
     offline: Literal["sample"] | None = None
     """Use the sample if the data cannot be downloaded."""
@@ -125,31 +137,14 @@ _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
 
 
 def validate(document: dict[str, Any], places: Places) -> Spec:
+    """Return the checked spec, or raise InputError with the line of its first mistake."""
     try:
-        return Spec.model_validate(document)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        path = tuple(str(part) for part in error["loc"])
-        key = ".".join(path)
-        if path[0] == "seeds":
-            key, given = "seeds", f"{document['seeds']!r:.60}"
-            message = (
-                f'"seeds" should be a whole number from 1 to {limits.MAX_TRIALS:,}, or a list of '
-                f"seeds from 0 to 2**32 - 1, not {given}"
-            )
-        elif path[0] == "appeal":
-            key, given = "appeal", f"{document['appeal']!r:.60}"
-            message = (
-                f'"appeal" should be false, or above 1 and up to {limits.MAX_APPEAL}, not {given}'
-            )
-        elif error["type"] == "extra_forbidden":
-            known = _SECTIONS[path[:-1]].model_fields
-            message = f'unknown key "{key}". {suggest(path[-1], [*known, "extends"])}'
-        elif error["type"] == "missing":
-            message, key = f'"{key}" is missing', ".".join(path[:-1])
-        else:
-            should = error["msg"].removeprefix("Input ").replace("valid dictionary", "mapping")
-            should = should.split(" or instance of")[0].replace("valid ", "")
-            should = should.replace("a integer", "a whole number, without quotes")
-            message = f'"{key}" {should}, not {error["input"]!r:.60}'
-        raise places.error(message, key) from None
+        return validated(Spec, document, "key", _nearest_key)
+    except InputError as error:
+        raise places.error(str(error), error.key or "") from None
+
+
+def _nearest_key(unknown: str) -> str:
+    *section, last = unknown.split(".")
+    known = _SECTIONS.get(tuple(section), Spec).model_fields
+    return suggest(last, [*known, "extends"])

@@ -1,12 +1,13 @@
 """The spec's `table` key, which shapes table.md and table.tex and changes no result."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from trainables.errors import suggest
 from trainables.keys import lineage
+from trainables.validation import must_be
 
 AVERAGE, WINS = "average", "wins"  # the columns that sum up a row over the groups
 
@@ -26,7 +27,7 @@ class TableStyle(BaseModel):
     """Multiply fractions, such as accuracy, by 100."""
     spread: Literal["interval", "sd", "none"] = "interval"
     """What follows a mean: its 95% interval, or the standard deviation over seeds."""
-    factors: bool | list[str] = False
+    factors: Annotated[bool | list[str], must_be("true, false or a list of settings")] = False
     """Settings that get a column of ticks and crosses. true means the ablated keys."""
 
     def mistakes(
