@@ -16,6 +16,7 @@ from orchestrator.errors import StorageError, SweepError, disk_full, disk_troubl
 from orchestrator.execution.backend import Backend, Workers
 from orchestrator.execution.display import Display
 from orchestrator.execution.driver import Driver
+from orchestrator.execution.rereading import reread
 from orchestrator.execution.stopping import StopSignal
 from orchestrator.execution.storage import LocalStorage
 from orchestrator.execution.worker_copies import collect_all
@@ -78,6 +79,7 @@ def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledge
     try:
         with claim(sweep.folder), Ledger(sweep.folder, write=True) as ledger:
             continuation = continue_stored(sweep, ledger, options.accept_changes)
+            reread(continuation.sweep, ledger)
             record_spec(continuation, ledger)
             if options.retry_failed:
                 _reopen_failed(ledger)

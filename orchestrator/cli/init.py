@@ -1,4 +1,7 @@
+"""`orchestrate init`."""
+
 import logging
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +16,14 @@ logger = logging.getLogger(__name__)
 
 
 def init(
-    data_file: Annotated[
-        Path | None, Argument(help="Labelled rows: CSV, TSV, JSON Lines, Parquet, xlsx")
+    file: Annotated[
+        Path | None,
+        Argument(help="A Python script, or labelled rows: CSV, TSV, JSON Lines, Parquet, xlsx"),
     ] = None,
-    to: Annotated[Path | None, Option(help="The spec to write; by default TASK.yaml")] = None,
+    arguments: Annotated[
+        list[str] | None, Argument(help="After --: the arguments that the script is tried with")
+    ] = None,
+    to: Annotated[Path | None, Option(help="By default spec.yaml, or TASK.yaml for data")] = None,
     text: file_options.Text = None,
     label: file_options.Label = None,
     kind: Annotated[str | None, Option(help=f"In place of the guess: {', '.join(KINDS)}")] = None,
@@ -28,25 +35,33 @@ def init(
     sheet: file_options.Sheet = None,
     decimal: file_options.Decimal = None,
     from_: Annotated[
-        Path | None, Option("--from", help="A Weights & Biases sweep file, in place of data")
+        Path | None, Option("--from", help="A Weights & Biases sweep file to translate")
     ] = None,
 ) -> None:
-    """Write a commented starter spec for a data file, or translate a W&B sweep file."""
+    """Write a starter spec for a training script, a data file or a W&B sweep file."""
+    is_script = file is not None and file.suffix == ".py"
+    for_data = [text, label, kind, format, encoding, delimiter, quoting, header, sheet, decimal]
+    if from_ and (file or any(for_data)):
+        raise InputError("--from takes no other file, and no flag but --to.")
+    if is_script and any(for_data):
+        raise InputError("a script takes no flag but --to. Its own arguments go after --.")
+    if arguments and not is_script:
+        raise InputError("init takes one file. Only a Python script takes arguments after it.")
     if from_:
-        reading = [text, label, format, encoding, delimiter, quoting, header, sheet, decimal]
-        if data_file or any(reading):
-            raise InputError("--from takes no data file, and no flag but --to.")
         _translate(from_, to or Path("spec.yaml"))
         return
-    if not data_file:
-        raise InputError("give a data file, or --from with a Weights & Biases sweep file.")
+    if not file:
+        raise InputError("give a script, a data file, or --from with a W&B sweep file.")
+    if is_script:
+        _from_script(file, arguments or [], to or Path("spec.yaml"))
+        return
     from trainables.data.guessing import task_name
     from trainables.minbert.config.starter import starter_spec
 
-    to = to or Path(f"{task_name(data_file)}.yaml")
+    to = to or Path(f"{task_name(file)}.yaml")
     _refuse_existing(to)
     spec = starter_spec(
-        data_file,
+        file,
         to,
         text=[file_options.column(word) for word in text or []],
         label=[file_options.column(word) for word in label or []],
@@ -60,6 +75,23 @@ def init(
         decimal=decimal,
     )
     _write(spec, to)
+
+
+def _from_script(script: Path, arguments: list[str], to: Path) -> None:
+    from orchestrator.execution.try_out import try_script
+    from orchestrator.spec.from_script import starter_spec
+
+    _refuse_existing(to)
+    if not script.is_file():
+        raise InputError(f"{script} does not exist.")
+    words = ["python", os.path.relpath(script), *arguments]
+    logger.info("Trying this once, in a copy of the project: %s", shlex.join(words))
+    with try_script(words[1], arguments) as tried:
+        starter = starter_spec(words, os.path.relpath(Path.cwd(), to.parent), tried)
+    logger.info("%s", "\n".join(["Found:", *(f"  {line}" for line in starter.found)]))
+    for note in starter.to_do:
+        logger.warning("%s", note)
+    _write(starter.text(), to)
 
 
 def _translate(file: Path, to: Path) -> None:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from orchestrator.planning.inputs import map_paths, paths_in
 from orchestrator.spec.config_spaces import ConfigSpace
 from orchestrator.spec.model import Objective
 from orchestrator.spec.ranges import Range
+from trainables.command.reading import deciding_part
 from trainables.contract import FetchedConfig
 from trainables.digests import digest, path_digest
 from trainables.errors import InputError
@@ -32,6 +33,12 @@ class Identity(BaseModel):
     objective: Objective
     sampler: str | None  # None with nothing to search
     pruner: str | None
+
+    @model_validator(mode="after")
+    def _without_side_metrics(self) -> "Identity":
+        """A command's other scores can be read again from what its trials left."""
+        self.trainable = deciding_part(self.trainable, self.objective.metric)
+        return self
 
     @classmethod
     def of(cls, space: ConfigSpace, fetched: list[FetchedConfig]) -> "Identity":

@@ -19,7 +19,7 @@ from orchestrator.spec.document import Places, read_file
 from orchestrator.spec.model import DEFAULT_TRIALS
 from orchestrator.spec.ranges import Range
 from orchestrator.spec.usual_names import SPLIT_WORDS, is_seed, split_and_metric
-from trainables.command.arguments import GROUP, PLACEHOLDER, split
+from trainables.command.arguments import GROUP, escaped, split
 from trainables.errors import InputError
 from trainables.keys import Config, lineage
 
@@ -234,7 +234,7 @@ def _command(
         text = word.replace("${program}", path)
         if "${" in text:
             done.differences.append(f"{word}: it is not filled in. Write its value")
-        command.append(PLACEHOLDER.sub(r"{\g<0>}", text))
+        command.append(escaped(text))
     if all(word in MACROS for word in map(str, words)) or command[0].startswith("-"):
         raise done.places.error("the command names no program. Add ${program} to it.", "command")
     if mappings and has_dots:

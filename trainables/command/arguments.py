@@ -124,6 +124,11 @@ def placeholders(words: Sequence[str]) -> list[str]:
     return [match[2] for match in _matches(words)]
 
 
+def escaped(word: str) -> str:
+    """Return a word for a command in which nothing is taken for a placeholder."""
+    return PLACEHOLDER.sub(r"{\g<0>}", word)
+
+
 def with_supplied(value: Any, supplied: Mapping[str, Any]) -> Any:
     """Return settings in which a value that is just "{seed}" or "{out}" has been filled in."""
     if isinstance(value, dict):

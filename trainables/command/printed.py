@@ -1,5 +1,6 @@
 """The scores that a program prints: as JSON objects, or in lines that a pattern matches."""
 
+import io
 import math
 import re
 from collections import deque
@@ -8,6 +9,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from trainables.errors import ProgramError
+from trainables.logs.run import is_same_number
 from trainables.logs.text import DIGITS, json_objects, number
 from trainables.updates import Update
 
@@ -33,8 +35,18 @@ class Given(NamedTuple):
 
 
 def plain(line: str) -> str:
-    """Return a line without its colours, and with what backspaces have erased left standing."""
+    """Return a text without colours and other control codes."""
     return _ESCAPES.sub("", line).replace("\b", "").strip()
+
+
+def lines_of(output: str) -> list[str]:
+    """Split a program's output into lines, each with its newline or carriage return."""
+    return list(io.StringIO(output if output.endswith("\n") else f"{output}\n", newline=""))
+
+
+def without_bars(output: str) -> str:
+    lines = (line.rstrip() for line in lines_of(output) if not line.endswith("\r"))
+    return "\n".join(_BAR.split(line)[-1] for line in lines)
 
 
 def position_in(line: str) -> dict[str, float]:
@@ -121,8 +133,8 @@ class PrintedScores:
         changed = {
             name
             for name, value in update.items()
-            if not (_agree(value, self._in_bar.get(name), exactly=True))
-            and not _agree(value, self._in_line.get(name))
+            if not (agree(value, self._in_bar.get(name), exactly=True))
+            and not agree(value, self._in_line.get(name))
         }
         if self.objective in update:
             self._refuse_running_mean(line, self.objective in changed)
@@ -166,7 +178,7 @@ class PrintedScores:
         self._in_line |= scores
         held = self.finish()
         both = held[0].update.keys() & scores.keys() if held else ()
-        if both and all(_agree(held[0].update[name], scores[name]) for name in both):
+        if both and all(agree(held[0].update[name], scores[name]) for name in both):
             return [Given(held[0].update | update, given.line)]
         return [*held, given]
 
@@ -187,11 +199,11 @@ def _number(name: str, match: re.Match[str]) -> float:
     return found
 
 
-def _agree(rounded: object, value: object, *, exactly: bool = False) -> bool:
+def agree(rounded: object, value: object, *, exactly: bool = False) -> bool:
     """Whether the first is the second, or else that number with fewer digits."""
     if not (isinstance(rounded, float) and isinstance(value, float)):
         return rounded == value
     if exactly or not math.isfinite(rounded + value):
         return repr(rounded) == repr(value)
     digits = max(3, len(Decimal(repr(rounded)).as_tuple().digits))  # tqdm drops trailing zeros
-    return math.isclose(rounded, float(f"{value:.{digits}g}"), rel_tol=1e-12)
+    return rounded == float(f"{value:.{digits}g}") or is_same_number(rounded, value)

@@ -1,18 +1,20 @@
 """A program's scores, from each place that `read` can name: its output, its logs and its files."""
 
+import contextlib
 import json
 import re
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainables.command.printed import SCORES, TEXTS, Given, PrintedScores
+from trainables.command.printed import SCORES, TEXTS, Given, PrintedScores, agree, lines_of
 from trainables.errors import InputError, ProgramError, suggest
-from trainables.logs.run import Past, RunLogs, Score, is_log, is_same_number
+from trainables.logs.run import Past, RunLogs, Score, is_log, log_files
 from trainables.logs.text import number
-from trainables.updates import MARKERS, POSITIONS, Update
+from trainables.trial import Trial
+from trainables.updates import MARKERS, POSITIONS, Update, read_update
 
 Files = Mapping[str, Path]  # by their names within what a trial has written
 
@@ -44,6 +46,42 @@ def decides_trials(name: str, metric: str) -> bool:
     return name in (metric, f"val/{metric}", *TEXTS, *MARKERS, *POSITIONS)
 
 
+def split_name(name: str) -> tuple[str, dict[str, Any]]:
+    """Return the command and the `read` of which a Program's name is made."""
+    for start in (match.start() for match in re.finditer(r' \{"', name)):
+        with contextlib.suppress(ValueError):
+            return name[:start], json.loads(name[start:])
+    return name, {}
+
+
+def deciding_part(name: str, metric: str) -> str:
+    """Return a trainable's name without the entries of `read` that only add a score."""
+    command, read = split_name(name)
+    kept = {key: source for key, source in read.items() if decides_trials(key, metric)}
+    return f"{command} {json.dumps(kept, sort_keys=True)}" if kept else command
+
+
+def read_stored(
+    read: Mapping[str, Any],
+    metric: str,
+    output: str,
+    out: Path,
+    locate: Callable[[str], Path],
+    required: Collection[str],
+) -> list[Update]:
+    """Return the updates of a run that has ended, from its output and the folder of its files."""
+    reader, trial = Reader(read, metric), Trial(out, metric=metric)
+    given = [each for line in lines_of(output) for each in reader.from_line(line)]
+    given += reader.finish(files_in(out) if reader.logged else {}, locate)
+    for name in sorted(set(required).difference(*(each.update for each in given))):
+        raise ProgramError(reader.why_missing(name))
+    return [read_update(each.update, trial) for each in given]
+
+
+def files_in(folder: Path) -> Files:
+    return {file.relative_to(folder).as_posix(): file for file in log_files(folder)}
+
+
 class Reader:
     """Gives the updates of one run of a program.
 
@@ -63,14 +101,19 @@ class Reader:
         self._log = ""  # the one that is read as it grows
         self._given: Counter[tuple[str, bytes]] = Counter()  # the logged scores, by name and value
         self._later: list[Given] = []
+        self._vals: list[Given] = []  # those with the objective
 
     def from_line(self, line: str) -> list[Given]:
-        return self._now(self.printed.read(line))
+        return self._noted(self._now(self.printed.read(line)))
+
+    def _noted(self, given: list[Given]) -> list[Given]:
+        self._vals += [each for each in given if self.objective in each.update]
+        return given
 
     def _now(self, printed: list[Given]) -> list[Given]:
         if self.objective not in self.logged and self.objective not in self.files:
             return printed
-        now = []
+        now: list[Given] = []
         for given in printed:
             is_score = any(name.startswith(SCORES) for name in given.update)
             (self._later if is_score and "invalid" not in given.update else now).append(given)
@@ -83,7 +126,13 @@ class Reader:
         found = {name: self.logs.histories(logged) for name, logged in self.logged.items()}
         if not self._log and found[self.objective]:
             self._log = max(found[self.objective], key=self.logs.changed_at)
-        return self._new({name: each.get(self._log, []) for name, each in found.items()})
+        own = {name: each.get(self._log, []) for name, each in found.items()}
+        return self._noted(self._new(own))
+
+    def has_logged(self, names: Iterable[str], written: Files, growing: bool) -> bool:
+        """Whether these files hold each of the scores that is read from a log."""
+        self.logs.refresh(self._logs_among(written), growing=growing)
+        return all(self.logs.histories(self.logged[name]) for name in names if name in self.logged)
 
     def left_in_logs(self, written: Files, reported: Iterable[Update]) -> list[Update]:
         """Return what an interrupted run has logged after the last of its updates."""
@@ -112,10 +161,11 @@ class Reader:
                 single[name] = found
         if objective := histories.get(self.objective):
             self._log = self._log or objective[0].log
-            _refuse_second_score(self.objective, objective)
         printed = self._now(self.printed.finish())
         from_files = [Given(single, ", ".join(f"{k} {v:g}" for k, v in single.items()))]
-        return printed + self._new(histories) + (from_files if single else []) + self._later
+        last = self._noted(printed + self._new(histories) + (from_files if single else []))
+        _refuse_second_score(self.objective, self._vals)
+        return last + self._later
 
     def why_missing(self, name: str) -> str:
         if name not in self.logged:
@@ -157,16 +207,20 @@ def _mark(name: str, value: float) -> tuple[str, bytes]:
     return name, struct.pack("f", min(max(value, -1e38), 1e38))
 
 
-def _refuse_second_score(name: str, scores: list[Score]) -> None:
+def _refuse_second_score(name: str, vals: list[Given]) -> None:
     """After training, scripts often score their test rows under the name of the val score."""
-    places = Counter((score.epoch, score.step) for score in scores if score.step)
-    last = scores[-1]
-    is_known = any(is_same_number(round(s.value, 5), round(last.value, 5)) for s in scores[:-1])
-    if places[last.epoch, last.step] > 1 and not is_known:
+    places = [(each.update.get("epoch"), each.update.get("step")) for each in vals]
+    if len(vals) < 2 or places[-1] != places[-2]:
+        return
+    *earlier, last = (number(each.update[name]) for each in vals)
+    others = [place for place in places if place != places[-1]]
+    is_once_each = bool(others) and len(set(others)) == len(others) and places[-1][0] is not None
+    is_known = any(agree(value, last) or agree(last, value) for value in earlier)
+    if (places[-1][1] or is_once_each) and not is_known:
         raise ProgramError(
-            f'"{name}" is logged twice at the last step, with different values. The second may be '
-            "of other rows, such as the test rows: log those under another name. In "
-            f"{last.log}, step {last.step:g} has {scores[-2].value:g} and {last.value:g}."
+            f'"{name}" is given twice at the last step, with different values. The second may be '
+            "of other rows, such as the test rows: give those another name. The two were:"
+            + "".join(f"\n    {each.line}" for each in vals[-2:])
         )
 
 

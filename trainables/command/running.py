@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -15,15 +16,17 @@ from typing import Any, TextIO
 from trainables.chosen import UnclearScoreError, chosen_metrics
 from trainables.command.arguments import arguments, fill
 from trainables.command.printed import TEXTS, Given
-from trainables.command.reading import Files, Reader
+from trainables.command.reading import Files, Reader, files_in
 from trainables.errors import InputError, ProgramError, TrialLostError, describe_exit
 from trainables.keys import Config
+from trainables.logs.mlflow_server import OwnRuns
 from trainables.logs.run import Past, log_files
 from trainables.reporting.session import MESSAGES, Session
 
 POLL_SECONDS = 0.01
 LOG_POLL_SECONDS = 0.5
 LOG_POLL_SHARE = 0.05  # of the time, at most, for reading logs while the program runs
+NO_SCORES = "the command gave no scores."
 STARTED = "$ "  # begins the line of a trial's log that shows its command
 
 
@@ -32,8 +35,10 @@ def search_path() -> str:
     return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
 
 
-def files_in(folder: Path) -> Files:
-    return {file.relative_to(folder).as_posix(): file for file in log_files(folder)}
+def outputs_in(log: str) -> list[str]:
+    """Return the output of each run of a command in its trial's log."""
+    first = re.search(rf"(?m)^{re.escape(STARTED)}\S+", log)
+    return re.split(rf"(?m)^{re.escape(first[0])}.*\n", log)[1:] if first else [log]
 
 
 class Run:
@@ -47,6 +52,8 @@ class Run:
         self.written = lambda: {**files_in(session.out), **written()}
         self.started = time.time()
         self.reader = Reader(read, session.metric)
+        uri = os.environ.get("MLFLOW_TRACKING_URI") if self.reader.logged else None
+        self.mlflow = OwnRuns(uri, session.out) if uri else None
         self.lines: list[str] = []  # that gave the objective, on val or heldout
         self.seen: set[str] = set()
 
@@ -65,7 +72,7 @@ class Run:
             if status:
                 ending = self.reader.printed.ending()
                 raise ProgramError(f"the command {describe_exit(status)}. {ending}")
-            files = self.written() if self.reader.logged or self.reader.files else {}
+            files = self._logs(growing=False) if self.reader.logged else {}
             self._report(self.reader.finish(files, lambda f: self._own(fill(f, config, supplied))))
             self._check()
         except InputError as error:  # a log that cannot be read
@@ -91,6 +98,7 @@ class Run:
             variables = _environment(self.session)
             if self.reader.logged:
                 variables.pop("WANDB_DIR", None)  # or the run's log would not be among its files
+            variables |= self.mlflow.variables() if self.mlflow else {}
             program = subprocess.Popen(command, stdout=sink, stderr=sink, env=variables)
             printed_lines, sent_lines, status, due = _Lines(printed), _Lines(sent), None, 0.0
             while status is None:
@@ -102,11 +110,22 @@ class Run:
                     self._report(self.reader.from_line(line))
                 self._report([Given(json.loads(line), line.strip()) for line in sent_lines.new()])
                 if self.reader.logged and (status or time.monotonic() > due):
-                    start, given = time.monotonic(), self.reader.from_growing_logs(self.written())
+                    start, given = (
+                        time.monotonic(),
+                        self.reader.from_growing_logs(self._logs(growing=True)),
+                    )
                     took = time.monotonic() - start
                     due = start + max(LOG_POLL_SECONDS, took / LOG_POLL_SHARE)
                     self._report(given)
         return status
+
+    def _logs(self, *, growing: bool) -> Files:
+        """Return the trial's files, after fetching its MLflow runs if a score may be there."""
+        if self.mlflow:
+            needed = [self.reader.objective] if growing else self.reader.logged
+            if self.mlflow.are_found or not self.reader.has_logged(needed, self.written(), growing):
+                self.mlflow.copy(growing=growing)
+        return self.written()
 
     def _report(self, given: Sequence[Given]) -> None:
         objective = {self.reader.objective, f"heldout/{self.session.metric}"}
@@ -134,7 +153,7 @@ class Run:
         if not seen:
             advice = "Print them as JSON lines, or say under `read` where they are."
             ending = self.reader.printed.ending()
-            raise ProgramError(f"the command gave no scores. {advice} {ending}")
+            raise ProgramError(f"{NO_SCORES} {advice} {ending}")
         try:
             chosen_metrics(updates, metric, self.session.mode)
         except UnclearScoreError as error:

@@ -40,7 +40,7 @@ def _library(module: str, file: Path) -> Any:
         raise InputError(f"{file} needs {package} to be read: pip install {package}") from None
 
 
-def _by_step(events: Iterable[tuple[int, str, float]]) -> Iterator[Row]:
+def by_step(events: Iterable[tuple[int, str, float]]) -> Iterator[Row]:
     """Join neighbouring scores of one step into a row. Step 0 may mean that none was given."""
     row: Row = {}
     for step, name, value in events:
@@ -53,7 +53,7 @@ def _by_step(events: Iterable[tuple[int, str, float]]) -> Iterator[Row]:
 
 
 def tensorboard(file: Path, growing: bool) -> Iterable[Row]:
-    return _by_step(_tensorboard_scalars(file, growing))
+    return by_step(_tensorboard_scalars(file, growing))
 
 
 def _tensorboard_scalars(file: Path, growing: bool) -> Iterator[tuple[int, str, float]]:
@@ -146,7 +146,7 @@ def mlflow_database(file: Path, growing: bool) -> Iterator[Row]:
         for run, start, step, name, value, is_nan in database.execute(query).fetchall():
             runs[run, start or 0].append((step, name, float("nan") if is_nan else value))
     for (run, start), events in runs.items():
-        yield from (row | {PART: run, TIME: start / 1000} for row in _by_step(events))
+        yield from (row | {PART: run, TIME: start / 1000} for row in by_step(events))
 
 
 def mlflow_metric(file: Path, growing: bool) -> Iterator[Row]:

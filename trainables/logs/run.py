@@ -16,7 +16,7 @@ from trainables.logs.formats import FORMATS, LINE, PART, TIME, Format, Row, posi
 from trainables.logs.text import number
 
 MAX_TEXT_BYTES = 256 * 2**20  # of a log that is CSV or JSON
-_PATTERNS = [(re.compile(rf"(?:^|/){each.pattern}$"), each) for each in FORMATS.values()]
+_PATTERNS = [(re.compile(rf"(?i)(?:^|/){each.pattern}$"), each) for each in FORMATS.values()]
 # W&B and MLflow keep copies of a run's output and settings, which are no logs of their own.
 _NO_LOGS = re.compile(
     r"(^|/)(wandb/.*(?<!\.wandb)$|[0-9a-f]{32}/(artifacts|params|tags)/|\.git/|__pycache__/)"
@@ -42,14 +42,15 @@ class Past:
         self.time = time.time()
         self.ends: dict[Path, tuple[int, bytes]] = {}  # each file's size and last bytes
         self.times: dict[Path, int] = {}
-        for file in files:
+        for file in (file for file in files if not file.is_symlink()):
             with contextlib.suppress(OSError):
                 size, self.times[file.absolute()] = file.stat().st_size, file.stat().st_mtime_ns
                 self.ends[file.absolute()] = size, self._end(file, size)
 
     @staticmethod
     def _end(file: Path, size: int) -> bytes:
-        with file.open("rb") as opened:
+        # The time of access stays: it tells the sweep which old files the script has read.
+        with os.fdopen(os.open(file, getattr(os, "O_NOATIME", 0)), "rb") as opened:
             opened.seek(max(size - 512, 0))
             return opened.read(min(size, 512))
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 from hypothesis import given, settings
@@ -208,10 +209,36 @@ done
     ("rows", "words"),
     [
         ("step,vall,test\n1,0.5,0.5", 'never logged "val", .* Did you mean "vall"'),
-        ("step,val,test\n1,0.5,\n2,0.6,\n2,0.9,0.9", "logged twice at the last step"),
+        ("step,val,test\n1,0.5,\n2,0.6,\n2,0.9,0.9", "given twice at the last step"),
     ],
 )
 def test_a_log_that_does_not_give_the_score_fails_the_trial(sweep, rows, words):
     script = f"echo '{rows}' > \"$1/m.csv\""
     [trial] = sweep(files={"run.sh": script}, command="sh run.sh {out}", read=LOGGED)
     assert re.search(words, trial.error)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_each_trial_reads_its_own_mlflow_run(sweep, mlflow_server, monkeypatch, is_shared):
+    if is_shared:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server.start().wait().url)
+    script = """
+import mlflow, sys
+for step, score in enumerate([0.5, 0.8, 0.6]):
+    mlflow.log_metric("val", score, step=step)
+mlflow.log_metric("test", int(sys.argv[1]))
+"""
+    trials = sweep(files={"a.py": script}, command="python a.py {seed}", read=LOGGED, seeds=[1, 2])
+    assert [(t.objective, t.metrics.get("heldout/score")) for t in trials] == [(0.8, 1), (0.8, 2)]
+
+
+def test_the_projects_old_logs_are_no_part_of_a_trial(sweep, project):
+    old = "epoch,val,test\n0,0.9,0.9\n"
+    files = {"run.sh": "echo 0,0.5,0.4 >> log.csv", "log.csv": old, "other/log.csv": old}
+    for name, text in files.items():
+        (project.folder / name).parent.mkdir(exist_ok=True)
+        (project.folder / name).write_text(text)
+    subprocess.run("git init -q && git add log.csv other", shell=True, check=True)
+    [trial] = sweep(command="sh run.sh", read=LOGGED)
+    assert (trial.objective, trial.metrics["heldout/score"]) == (0.5, 0.4)

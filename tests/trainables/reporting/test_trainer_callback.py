@@ -52,3 +52,35 @@ def test_a_trainer_is_pruned_killed_and_resumed_and_its_intervals_count_examples
     assert (epochs.count("0"), epochs.count("2")) == (1, 2)
     assert resumed.metrics == pytest.approx(straight.metrics, abs=1e-4)
     assert [u.get("epoch") for u in updates(project, resumed)] == [u.get("epoch") for u in expected]
+
+
+ALWAYS_ZERO = """
+import torch, transformers
+from trainables.reporting import TrainerCallback
+
+class Model(torch.nn.Module):
+    def __init__(self, outputs):
+        super().__init__()
+        self.bias, self.outputs = torch.nn.Parameter(torch.tensor([1.0, 0.0])), outputs
+
+    def forward(self, x, labels):
+        loss = torch.nn.functional.cross_entropy(logits := x + self.bias, labels)
+        return {name: {"loss": loss, "logits": logits}[name] for name in self.outputs}
+
+def train(config, seed):
+    val, test = ([{"x": [0.0, 0.0], "labels": label}] * 8 for label in (0, 1))
+    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    arguments = transformers.TrainingArguments("out", eval_strategy="epoch", **workers)
+    model, callbacks = Model(config["outputs"]), [TrainerCallback()]
+    trainer = transformers.Trainer(model, arguments, None, val, val, callbacks=callbacks)
+    trainer.train()
+    trainer.evaluate(test) if "logits" in config["outputs"] else trainer.predict(test)
+"""
+
+
+@pytest.mark.slow
+def test_heldout_is_of_the_test_rows_with_persistent_workers_and_without_logits(sweep):
+    ablate = {"outputs": [["loss", "logits"], ["loss"]]}
+    trials = sweep(ALWAYS_ZERO, objective={"metric": "loss", "mode": "min"}, ablate=ablate)
+    expected = pytest.approx([0.313, 1.313], abs=0.01)  # the loss where it is right, and wrong
+    assert [[t.metrics["val/loss"], t.metrics["heldout/loss"]] for t in trials] == [expected] * 2
