@@ -55,7 +55,7 @@ def submit(
         spec = flags["spec"] if flags["quick"] else resolved.folder.absolute() / "spec.yaml"
         if not flags["quick"]:
             given.pop("overrides", None)
-        words = ["sweep", str(spec), *_words(context, given)]
+        words = ["sweep", str(spec), "--stored-code", *_words(context, given)]
         instructions = submission.Instructions(words, workers, worker_options, time_limit)
         job, log = submission.submit(resolved.folder, instructions, driver_options)
     folder = shlex.quote(str(resolved.folder))

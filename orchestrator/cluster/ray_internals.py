@@ -28,6 +28,7 @@ _SETTINGS = {
     "process_group_cleanup_enabled": False,  # keeps the workers in their node's process group
     "worker_register_timeout_seconds": START_SECONDS,
     "enable_metrics_collection": False,
+    "worker_niceness": 2,  # at Ray's 15, other people's processes would starve the trials
 }
 # Ray's two agents serve its dashboard and install runtime environments. We need neither, each
 # takes over a second of a core to start, and the raylet aborts if one takes over 15 seconds.
