@@ -147,8 +147,8 @@ def run_missing(
             with (
                 stop.listening(),
                 backend.start(sweep, ledger.fact("id"), planned - done, stop) as workers,
-                stop.listening(),  # again, since Ray sets a handler of its own as it starts
             ):
+                clock.started = time.monotonic()  # the first worker may have queued for hours
                 driver = Driver(sweep, ledger, workers.storage, changed, workers.has_gpus)
                 shown = display(driver.studies.values(), layout.objective.metric)
                 with contextlib.closing(shown):

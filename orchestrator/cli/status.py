@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import logging
 import re
 import time
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from orchestrator.ledger.records import Look
     from orchestrator.search.study_state import StudyState
 
+logger = logging.getLogger(__name__)
+
 MOST_BROKEN_TRIALS = 10
 SILENT_SECONDS = 30.0  # or twice the time that finished trials took for an update
 
@@ -19,6 +22,9 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     from rich.console import Console
 
     from orchestrator.cli.progress import seconds_left, states_table
+    from orchestrator.cli.submit import job_lines
+    from orchestrator.cluster.slurm.commands import SlurmError
+    from orchestrator.cluster.slurm.submission import is_live_driver, queued_jobs
     from orchestrator.ledger.database import Ledger
     from orchestrator.ledger.folder import is_running, log_file
     from orchestrator.search.study_state import study_states, trials_done
@@ -33,6 +39,13 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     done, planned = trials_done(studies)
     is_finished, left = done == planned and layout.is_concluded, None
     state = "finished" if is_finished else "stopped; the same command resumes it"
+    try:
+        jobs = queued_jobs(sweep_dir)
+    except SlurmError as error:
+        jobs = []
+        logger.warning("Its Slurm jobs cannot be listed: %s", error)
+    if any(map(is_live_driver, jobs)) and not is_finished:
+        state, cause = "queued", ""
     silences: dict[int, float] = {}
     if is_running(sweep_dir):
         pace = max((t.seconds / t.steps for t in trials if t.finished and t.steps), default=0.0)
@@ -53,6 +66,7 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
             "studies": [_study_json(study) for study in studies],
             "looks": {arm: dataclasses.asdict(look) for arm, look in layout.looks.items()},
             "errors": {trial.id: trial.error for trial in trials if trial.error},
+            "jobs": [dataclasses.asdict(job) for job in jobs],
             "notices": layout.notices,
         }
         print(json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2))
@@ -64,6 +78,8 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     console.print(states_table(studies, layout.objective.metric))
     for arm, look in layout.looks.items():
         console.print(f"{arm}: {_standing(look)}", soft_wrap=True)
+    for line in [] if is_finished else job_lines(sweep_dir, jobs):
+        console.print(line, soft_wrap=True)
     if unfinished:
         console.print(f"Unfinished trials: {', '.join(map(str, unfinished))}")
     for id_, silence in silences.items():

@@ -2,8 +2,11 @@
 
 import dataclasses
 import inspect
+import re
 import shlex
-from typing import Annotated, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,6 +15,9 @@ from orchestrator.cli import options
 from orchestrator.cli.sweep import sweep
 from orchestrator.spec.durations import parse_duration
 from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.slurm.commands import QueuedJob
 
 # Flags of `sweep` that the driver's job does not get. They take effect once, at submission, or in
 # the case of the time limit over all runs of the driver.
@@ -102,3 +108,18 @@ def cancel(sweep_dir: options.SweepDir) -> None:
         jobs = submission.cancel(sweep_dir)
     ids = ", ".join(job.id for job in jobs)
     print(f"Cancelled jobs {ids}." if jobs else f"{sweep_dir} has no jobs in Slurm's queue.")
+
+
+def job_lines(sweep_dir: Path, jobs: "Sequence[QueuedJob]") -> list[str]:
+    """Return what `status` says of a sweep's Slurm jobs, if it has ever had any."""
+    from orchestrator.cluster.slurm.submission import latest_driver_log
+
+    lines = []
+    for job in jobs:
+        waits = job.place.startswith("(")
+        detail = job.place if waits else f"for {job.elapsed} on {job.place}"
+        lines.append(f"Job {job.id}, {job.name.rpartition('-')[2]}: {job.state.lower()} {detail}")
+    if log := latest_driver_log(sweep_dir):
+        errors = re.findall(r"^error: .*", log.read_text(errors="replace"), re.MULTILINE)
+        lines += [f"The driver's log is {log}", *([] if jobs else errors[-1:])]
+    return lines

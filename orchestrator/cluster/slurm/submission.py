@@ -156,9 +156,13 @@ def _refusal(options: Sequence[str]) -> str:
     return ""
 
 
+def is_live_driver(job: QueuedJob) -> bool:
+    return job.name.endswith("-driver") and job.state != "COMPLETING"
+
+
 def refuse_if_queued(sweep_folder: Path) -> None:
     for job in queued_jobs(sweep_folder):
-        if job.name.endswith("-driver") and job.state != "COMPLETING":
+        if is_live_driver(job):
             raise InputError(
                 f"{sweep_folder} is in Slurm's queue already, as job {job.id}. "
                 f"To end it: orchestrate cancel {shlex.quote(str(sweep_folder))}"
