@@ -112,7 +112,9 @@ class RayBackend:
             fit = capacity.slots(allotment.for_trials)
             return min(fit, spec.max_concurrent or fit)
 
-        if (count := at_once()) == 1:
+        if pool:
+            logger.info("Each trial gets %s: %d on a worker.", share, slots(share, cluster[:1]))
+        elif (count := at_once()) == 1:
             logger.info("One trial at a time, with %s.", share)
         else:
             logger.info("Up to %d trials at once, each with %s.", count, share)

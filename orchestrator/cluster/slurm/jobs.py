@@ -24,6 +24,8 @@ STOP_SECONDS = WARNING_SECONDS - 20  # for the sweep to stop and write its repor
 MIN_RUN_SECONDS = 20  # a job that is warned sooner would be requeued for ever
 PATIENCE_SECONDS = 300  # of a worker, for the next driver; Slurm holds a requeued job for 120 s
 POLL_SECONDS = 1.0
+# From these, Lightning and many scripts conclude that they are one rank of a distributed job.
+RANK_VARIABLES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_NTASKS", "SLURM_NPROCS")
 
 _ORCHESTRATE = (
     "import json, os, sys; from orchestrator.cli import main;"
@@ -78,6 +80,9 @@ def _run_sweep(submission: Submission, instructions: Instructions, received: set
         while sweep.poll() is None and not received:
             time.sleep(0.1)
         sweep.terminate()
+        if signal.SIGTERM in received:  # Slurm may kill this job before the sweep has stopped
+            with contextlib.suppress(SlurmError):
+                submission.end_workers()
         with contextlib.suppress(subprocess.TimeoutExpired):
             sweep.wait(STOP_SECONDS)
         sweep.kill()
@@ -87,6 +92,8 @@ def _run_sweep(submission: Submission, instructions: Instructions, received: set
 
 def worker(submission: Submission) -> int:
     """Be a node of the driver's cluster. If the driver makes way for another, start over."""
+    for name in RANK_VARIABLES:
+        os.environ.pop(name, None)
     stop = StopSignal()
     with stop.listening():
         deadline = time.monotonic() + PATIENCE_SECONDS

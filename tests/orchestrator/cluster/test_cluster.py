@@ -22,33 +22,48 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[3]
 
 
-@pytest.fixture
-def cluster(project, monkeypatch):
-    """A head that runs no trials. Each node added has a cache of its own."""
+@pytest.fixture(scope="module")
+def head():
+    """A cluster whose only node runs no trials."""
     from ray._private import ray_constants
     from ray.cluster_utils import Cluster
 
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray reads it once a process
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
-        monkeypatch.setenv("RAY_TMPDIR", short)
-        head = {"num_cpus": 0, "include_dashboard": False, "include_log_monitor": False}
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short,
+    ):
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        patch.setenv("RAY_TMPDIR", short)
+        node = {"num_cpus": 0, "include_dashboard": False, "include_log_monitor": False}
+        # Workers that start in advance lack the sweep's runtime environment, so none is used.
+        node["_system_config"] = {"enable_worker_prestart": False, "worker_niceness": 0}
+        node["_system_config"]["prestart_worker_first_driver"] = False
         with without_api_server():
-            cluster = Cluster(initialize_head=True, head_node_args=head)
-
-        def add(name, **resources):
-            with monkeypatch.context() as patch:
-                patch.setenv("TEST_NODE", name)
-                patch.setenv("ORCHESTRATE_CACHE_DIR", f"{short}/cache-{name}")
-                return cluster.add_node(include_log_monitor=False, **resources)
-
-        cluster.add, cluster.folder = add, Path(short)
-        cluster.sweep = ["sweep", "toy.yaml", "--address", cluster.address]
-        cluster.storage = ["--storage", str(project.folder / "storage")]
+            cluster = Cluster(initialize_head=True, head_node_args=node)
         yield cluster
         cluster.shutdown()
+
+
+@pytest.fixture
+def cluster(head, project, monkeypatch, tmp_path):
+    """Each node that a test adds has a cache of its own, and leaves when the test ends."""
+
+    def add(name, **resources):
+        with monkeypatch.context() as patch:
+            patch.setenv("TEST_NODE", name)
+            patch.setenv("ORCHESTRATE_CACHE_DIR", f"{tmp_path}/cache-{name}")
+            return head.add_node(include_log_monitor=False, **resources)
+
+    head.add, head.folder = add, tmp_path
+    head.sweep = ["sweep", "toy.yaml", "--address", head.address]
+    head.storage = ["--storage", str(project.folder / "storage")]
+    yield head
+    for node in list(head.worker_nodes):
+        head.remove_node(node)
+    project.wait_for(lambda: sum(node["Alive"] for node in head.global_state.node_table()) == 1)
 
 
 def most_at_once(runs):
