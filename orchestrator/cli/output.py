@@ -8,8 +8,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from orchestrator.cli.options import Json as Json
-
 
 @contextlib.contextmanager
 def stdout_reserved(as_json: bool) -> Iterator[None]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.reports.groups import arm_names
 from orchestrator.reports.legend import legend, tuning
+from orchestrator.reports.naming import keyed_names
 from orchestrator.reports.summary import ShownMetric, has_looks, notices, seeds_text
 from orchestrator.spec.table_style import AVERAGE, WINS
 from orchestrator.verdicts.cells import OVERALL
@@ -111,7 +112,8 @@ def noise(columns: Sequence[ShownMetric]) -> str:
 def row_name(results: Results, arm: str) -> str:
     if results.table.factors:  # the table may not show its name
         return f"row {arm_names(results).index(arm) + 1}"
-    return results.table.names.get(arm, arm)
+    keyed = keyed_names({each.name: each.ablated for each in results.arms})
+    return results.table.names.get(arm, keyed[arm])
 
 
 def describe_test(results: Results, columns: Sequence[ShownMetric]) -> str:

@@ -100,16 +100,20 @@ def publish(experiment: Experiment, is_embedded: bool) -> None:
 
 
 def _with_links_in_mlflow(page: str, experiment_id: str, run_id: str) -> str:
-    """MLflow resolves a page's links against its own address, not against the page's folder."""
+    """Point the page's links at MLflow's own pages, since it shows no file by a relative path."""
     page = re.sub(r"(?m)^\[details\.md\].*", "The details are in the sweep's folder.", page)
-    image = f"get-artifact?run_uuid={run_id}&path={FOLDER}/plots/"
-    page = re.sub(r"(?m)^(!\[[\w-]+\]\()plots/", rf"\1{image}", page)
+    plots = f"{_artifacts_page(experiment_id, run_id)}/plots/"
+    page = re.sub(r"(?m)^!\[([\w-]+)\]\(plots/", rf"[Open the plot: \1]({plots}", page)
     link = r"(?<!\\)\]\(http[^\s()]*&viewStateShareKey=(\w+)\)"
     return re.sub(link, lambda m: f"]({with_view(runs_page(experiment_id), m[1])})", page)
 
 
+def _artifacts_page(experiment_id: str, run_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/{FOLDER}"
+
+
 def _description(experiment: Experiment, run_id: str, is_embedded: bool, earlier: str) -> str:
-    artifacts = f"#/experiments/{experiment.id}/runs/{run_id}/artifacts/{FOLDER}"
+    artifacts = _artifacts_page(experiment.id, run_id)
     links = [
         f"[The table and plots]({artifacts}/table.md)",
         f"[Runs with scores]({with_view(runs_page(experiment.id), ALL_ARMS)})",

@@ -35,13 +35,23 @@ logger = logging.getLogger(__name__)
 HOST = "127.0.0.1"
 LINKING = ("report.md", "details.md", "report.html")
 # A fresh browser would get MLflow's pages for GenAI, and then a run table without scores. Its
-# router fires no event, so the address is polled.
+# router fires no event, so the address is polled. After a reload MLflow ignores a saved view and
+# shows the columns that the browser remembers, so the view's are added to those.
 FIRST_VISIT = r"""
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+const beakerColumns = %s;
+const beakerView = location.hash.match(/^#\/experiments\/(\d+)\/runs\?.*viewStateShareKey/)?.[1];
+if (beakerView in beakerColumns) {
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${beakerView}"]-ReactComponentState`;
+  const state = JSON.parse(localStorage[key] ?? "{}");
+  const columns = beakerColumns[beakerView].concat(state.selectedColumns ?? []);
+  state.selectedColumns = [...new Set(columns)];
+  localStorage[key] = JSON.stringify(state);
+}
 setInterval(() => {
   const [, id, query] = location.hash.match(/^#\/experiments\/(\d+)\/runs(\?.*)?$/) ?? [];
-  if (!%s.includes(id) || localStorage["beaker.seen." + id]) return;
+  if (!(id in beakerColumns) || localStorage["beaker.seen." + id]) return;
   localStorage["beaker.seen." + id] = "true";
   if (!/viewStateShareKey|searchFilter=[^&]/.test(query)) location.replace(`%s`);
 }, 100);
@@ -124,6 +134,15 @@ def _scored_experiments(uri: str) -> dict[str, str]:
     return {e.tags["beaker.sweep"]: e.experiment_id for e in found if VIEW_TAG + ALL_ARMS in e.tags}
 
 
+def _score_columns(uri: str) -> dict[str, list[str]]:
+    """Map each experiment's id to the columns of its saved view, if it has ours."""
+    views = {
+        experiment.experiment_id: experiment.tags.get(VIEW_TAG + ALL_ARMS)
+        for experiment in MlflowClient(uri).search_experiments()
+    }
+    return {id_: json.loads(view)["selectedColumns"] for id_, view in views.items() if view}
+
+
 def _run_server(out: Path, uri: str, listener: socket.socket) -> None:
     # What `mlflow server` would pass to its workers, of which it starts four and a job runner.
     os.environ["_MLFLOW_SERVER_FILE_STORE"] = os.environ["_MLFLOW_SERVER_REGISTRY_STORE"] = uri
@@ -158,7 +177,7 @@ def _run_server(out: Path, uri: str, listener: socket.socket) -> None:
 
     def index(request: Request) -> Response:
         page = (Path(flask_app.static_folder) / "index.html").read_text(encoding="utf-8")
-        known = json.dumps([*_scored_experiments(uri).values()])
+        known = json.dumps(_score_columns(uri)).replace("<", r"\u003c")
         script = FIRST_VISIT % (known, with_view(runs_page("${id}"), ALL_ARMS))
         return HTMLResponse(page.replace("<head>", f"<head><script>{script}</script>", 1))
 

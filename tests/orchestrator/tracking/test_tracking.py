@@ -179,6 +179,9 @@ def troubled_proxy(port, troubles):
     class Pass(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if "Transfer-Encoding" in self.headers:  # as an empty file is sent
+                assert self.rfile.read(5) == b"0\r\n\r\n"
+                del self.headers["Transfer-Encoding"]
             trouble = troubles.pop(0) if troubles and self.path.endswith("weights") else None
             if trouble == "busy":
                 return self.send_error(503)

@@ -132,3 +132,23 @@ def test_the_first_visit_is_one_click_from_runs_with_scores(project, serial):
         page.get_by_role("link", name="toy").click()
         expect(page.get_by_role("link", name=RUN_NAME)).to_have_count(2)
         expect(page.get_by_role("columnheader", name="heldout/accuracy").first).to_be_visible()
+        page.reload()
+        expect(page.get_by_role("link", name=RUN_NAME)).to_have_count(2)
+        expect(page.get_by_role("columnheader", name="heldout/accuracy").first).to_be_visible()
+
+
+@pytest.mark.full
+def test_the_report_in_mlflow_links_to_its_plots_and_runs(project, serial, with_plots):
+    project.write(ablate={"kind": ["bold", "careful"]}, seeds=2)
+    orchestrator.run_sweep(project.spec_file)
+    _, origin = start_ui(project)
+    [run] = [run.info for run in project.mlflow_runs()[1] if run.data.tags["trial"] == "1"]
+    with fresh_page(origin) as page:
+        page.goto(f"{origin}/#/experiments/1/runs/{run.run_id}/artifacts/report/report.md")
+        links = [page.get_by_role("link", name=name).first for name in ("careful", "the plot")]
+        runs, plot = (link.evaluate("link => link.href") for link in links)
+        assert not page.get_by_role("link", name="details.md").count()
+        page.goto(runs)
+        page.get_by_role("link", name="careful / replicate 2").wait_for()
+        page.goto(plot)
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 1400)")
