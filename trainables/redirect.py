@@ -5,7 +5,7 @@ this package, so the file imports only the standard library, and only what loads
 """
 
 # pathlib is slow to import.
-# ruff: noqa: PTH100, PTH108, PTH110, PTH111, PTH112, PTH114, PTH117, PTH120, PTH123
+# ruff: noqa: PTH100, PTH108, PTH110, PTH111, PTH112, PTH113, PTH114, PTH117, PTH118, PTH120, PTH123
 from __future__ import annotations
 
 import contextlib
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "BEAKER_COPY"
+_HOME = r"~|\$HOME|\$\{HOME\}"
+_WRITES = {"open", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "shutil.rmtree"}
+SITE = "site"  # beside a copy: the folder that holds this file as sitecustomize.py
 UNREAD = 1_500_000_000  # the time of access of a copy's files, until they are read
 
 
@@ -48,18 +51,23 @@ class Redirect:
                 return path if moved == folder else moved + full[len(folder) :]
         return path
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, *, only_existing: bool = False) -> str:
         """Redirect every absolute path in a text such as `--config=/project/a.yaml`."""
         if "/" not in text or "\0" in text or not self.moves:
             return text
         known = "|".join(map(re.escape, sorted(self.moves, key=len, reverse=True)))
         end = r"""\s=:,;"')\]"""
-        pattern = rf"""(?<![^\s=:,;"'(\[@])(?:({known})(?![^/{end}])|~?/[^{end}]+)"""
+        pattern = rf"""(?<![^\s=:,;"'(\[@])(?:({known})(?![^/{end}])|({_HOME})?/[^{end}]+)"""
 
         def moved(match: re.Match[str]) -> str:
+            if only_existing and not os.path.exists(
+                re.split(f"[{end}]", text[match.start() :], maxsplit=1)[0]
+            ):
+                return match[0]
             if match[1]:
                 return self.moves[match[1]]
-            full = os.path.expanduser(match[0])  # it may reach the project through a link
+            # It may start at the home folder, or reach the project through a link.
+            full = os.path.expanduser(f"~{match[0][len(match[2]) :]}") if match[2] else match[0]
             place = self.path(full)
             return match[0] if place == full else place + ("/" if full.endswith("/") else "")
 
@@ -73,7 +81,12 @@ class Redirect:
             return type(value)(self.value(item) for item in value)
         if isinstance(value, os.PathLike) and os.path.isabs(value):
             return type(value)(self.path(os.fspath(value)))  # type: ignore[call-arg]
-        return self.text(value) if type(value) is str else value
+        if type(value) is not str:
+            return value
+        if self.journal and value.startswith("PYTHONPATH="):  # as in `env PYTHONPATH=src python`
+            site = os.path.join(os.path.dirname(self.copy), SITE)
+            return f"PYTHONPATH={site}:{self.text(value.partition('=')[2])}"
+        return self.text(value)
 
     def reversed(self) -> Redirect:
         """Return the redirect from the copy back to the project."""
@@ -87,19 +100,26 @@ class Redirect:
         replaced, the copy's link to it makes way. Otherwise, raise PermissionError."""
         full = os.path.abspath(path)
         was_read = os.path.islink(full) and os.lstat(full).st_atime != UNREAD
-        real, is_in_copy = os.path.realpath(path), full.startswith(f"{self.copy}/")
-        if is_in_copy:
-            is_target = any(f"{real}/".startswith(f"{target}/") for target in self.targets)
-            is_users = is_target or self.path(real) != real
-        else:  # a script in a home folder may keep its caches in hidden folders there
-            is_users = self.path(real) != real and "/." not in real
-        if not is_users:
-            return
-        folder = os.path.realpath(os.path.dirname(full))
-        if not (replaces and os.path.islink(full) and f"{folder}/".startswith(f"{self.copy}/")):
+        if self._is_users(full, os.path.realpath(path)):
+            if not (replaces and os.path.islink(full)):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+            self.guard_entry(path)
+            os.unlink(full)
+            self.note("replaced", [full, was_read])
+
+    def guard_entry(self, path: str) -> None:
+        """Raise PermissionError if to make or remove `path` would change a folder of the user's."""
+        folder, name = os.path.split(os.path.abspath(path))
+        real = os.path.join(os.path.realpath(folder), name)
+        if not real.startswith(f"{self.copy}/") and self._is_users(os.path.abspath(path), real):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-        os.unlink(full)
-        self.note("replaced", [full, was_read])
+
+    def _is_users(self, path: str, real: str) -> bool:
+        if path.startswith(f"{self.copy}/"):
+            is_target = any(f"{real}/".startswith(f"{target}/") for target in self.targets)
+            return is_target or self.path(real) != real
+        # A script that lies in a home folder may keep its caches in hidden folders there.
+        return self.path(real) != real and "/." not in real
 
     def note(self, event: str, detail: object) -> None:
         if self.journal:
@@ -111,8 +131,10 @@ class Redirect:
 class _Importer:
     """Finds in the copy whatever an editable install or the import path names in the project."""
 
-    redirect: Redirect | None = None
-    is_installed = False
+    def __init__(self) -> None:
+        self.redirect: Redirect | None = None
+        self.is_installed = False
+        self.asking: set[str] = set()  # the modules that are being looked for
 
     def path_hook(self, entry: str) -> Any:
         moved = self.redirect.path(entry) if self.redirect and os.path.isabs(entry) else entry
@@ -127,10 +149,14 @@ class _Importer:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Ask the other finders, and move what one of them finds in the project."""
-        if not self.redirect:
+        if not self.redirect or name in self.asking:  # another finder may be asking all others too
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
-        spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        self.asking.add(name)
+        try:
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self.asking.discard(name)
         if not (spec and spec.has_location and spec.origin):
             return spec
         moved = self.redirect.path(os.path.abspath(spec.origin))
@@ -144,14 +170,18 @@ class _Importer:
         return spec_from_file_location(name, moved)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.mkdir") or not self.redirect or isinstance(arguments[0], int):
+        if event not in _WRITES or not self.redirect or isinstance(arguments[0], int):
             return
-        if event == "os.mkdir":
+        path = os.fsdecode(arguments[0])
+        if event == "open":
+            if arguments[2] & os.O_ACCMODE:
+                self.redirect.guard_write(path, bool(arguments[2] & os.O_TRUNC))
+        elif event == "os.mkdir" and os.path.isdir(path):
             # To make a folder that exists already shows that the trial keeps its outputs there.
-            if os.path.isdir(arguments[0]):
-                self.redirect.note("folder", os.path.abspath(os.fsdecode(arguments[0])))
-        elif arguments[2] & os.O_ACCMODE:
-            self.redirect.guard_write(os.fsdecode(arguments[0]), bool(arguments[2] & os.O_TRUNC))
+            self.redirect.note("folder", os.path.abspath(path))
+        else:
+            for each in arguments[: 2 if event == "os.rename" else 1]:
+                self.redirect.guard_entry(os.fsdecode(each))
 
 
 class _NothingThere:
@@ -194,6 +224,11 @@ def _customize_site() -> None:
     """Redirect this Python, and then run the `sitecustomize` that this one has hidden."""
     if VARIABLE in os.environ:
         redirect = Redirect(**json.loads(os.environ[VARIABLE]))
+        script = os.path.abspath(getattr(sys, "argv", [""])[0])
+        if os.path.isfile(script) and redirect.path(script) != script:
+            print(script, "This is the project's own file, not the snapshot's.", sep="\n")
+            print("Start it by a path relative to the folder in which the trial began.", flush=True)
+            os._exit(1)
         redirect.note("python", {"version": sys.version.split()[0], "path": sys.path})
         redirect_imports(redirect)
     others = [entry for entry in sys.path if entry != os.path.dirname(__file__)]

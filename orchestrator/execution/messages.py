@@ -54,7 +54,9 @@ class CopyOrder:
     data: Shipped | None = None  # their data, for a node that lacks it
     without: Sequence[str] = ()  # old outputs
     needed: Sequence[str] = ()  # what is known not to be an old output
+    is_tried: bool = False  # whether some of `without` may prove to be needed
     blocks_writes: bool = True  # by Landlock
+    lists_reads: bool = False  # of all files, and not only of the untracked ones
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,21 @@ class Order:
 
 
 @dataclass(repr=False)
+class FileFacts:
+    """What a trial's copy of the project shows of it. Most is known only once it is done."""
+
+    old: dict[str, str] = field(default_factory=dict)  # what it may have resumed from, and how
+    misses_inputs: bool = False  # it failed or diverged as it was tried without such files
+    was_hindered: bool = False  # Landlock refused it something outside the project
+    is_redirected: bool = True  # False if no Python of its command had its imports led to the copy
+    refused: set[str] = field(default_factory=set)  # the data that it was not allowed to write
+    patterns: set[str] = field(default_factory=set)  # of the names that it wrote
+    folders: set[str] = field(default_factory=set)  # that it wrote in
+    large: dict[str, tuple[int, str]] = field(default_factory=dict)  # files that it wrote
+    read: set[str] | None = None
+
+
+@dataclass(repr=False)
 class Reply:
     """What a worker did since it was last asked."""
 
@@ -106,14 +123,7 @@ class Reply:
     environment: dict[str, str] = field(default_factory=dict)
     predictions: dict[str, SavedPredictions] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)  # to load in advance for later trials
-    # What its copy of the project shows. See old_outputs.py.
-    old_files: dict[str, str] = field(default_factory=dict)  # that it may have resumed from
-    patterns: set[str] = field(default_factory=set)  # of the names that it wrote
-    folders: set[str] = field(default_factory=set)  # that it wrote in
-    large_files: dict[str, tuple[int, str]] = field(default_factory=dict)  # that it wrote
-    refused: list[str] = field(default_factory=list)  # the data that it was not allowed to write
-    hindered: bool = False  # Landlock refused it something outside the project
-    unredirected: bool = False  # no Python of its command had its imports led to the copy
+    files: FileFacts = field(default_factory=FileFacts)
 
     @property
     def ended(self) -> bool:
@@ -122,7 +132,10 @@ class Reply:
     @property
     def is_void(self) -> bool:
         """Whether the trial is not to go on, and nothing that it wrote is to be kept."""
-        return bool(self.old_files or self.hindered or "invalid" in self.notes)
+        files = self.files
+        return bool(
+            files.old or files.misses_inputs or files.was_hindered or "invalid" in self.notes
+        )
 
     def add(self, later: "Reply") -> None:
         """Only the last of several replies can wait or end, so it has all but their updates."""

@@ -12,7 +12,8 @@ from pathlib import Path
 from orchestrator.environment import for_trials
 from orchestrator.execution.fork_server import ForkServer
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
-from orchestrator.execution.output_folders import folders_in
+from orchestrator.execution.old_outputs import OldOutputs
+from orchestrator.execution.output_folders import OutputFolders
 from orchestrator.execution.sweep_copies import throwaway_order
 from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
 from orchestrator.execution.worker_copies import WorkerCopies
@@ -39,8 +40,9 @@ class TrialProcess:
 
     def start(self, setup: WorkerSetup, work: Work) -> None:
         self.stop()
-        if not (work.copy or setup.trainable.is_built_in) and (roots := folders_in(setup.storage)):
-            work = replace(work, copy=throwaway_order(setup.trainable, setup.share, work, roots[0]))
+        if not (work.copy or setup.trainable.is_built_in):
+            order = throwaway_order(setup, work)
+            work = replace(work, copy=replace(order, needed=[""], blocks_writes=False))
         serves = (work.copy.id, work.copy.blocks_writes) if work.copy else None
         if serves != self.served:
             self._end_child(0.0)
@@ -95,6 +97,25 @@ class TrialProcess:
             self.copies.take_back(is_done=reply.done, keeps_files=not reply.is_void)
         return reply
 
+    def try_work(self, setup: WorkerSetup, work: Work) -> Reply:
+        """Run work that belongs to no sweep to its end, and return all its replies as one."""
+        order = None if setup.trainable.is_built_in else throwaway_order(setup, work)
+        old = OldOutputs()
+        while True:
+            self.start(setup, replace(work, copy=order and old.complete(order, "")))
+            reply = Reply()
+            while not (reply.ended or reply.is_void):
+                reply.add(self.advance())
+            if order and reply.files.was_hindered:
+                order = replace(order, blocks_writes=False)
+            elif not old.must_repeat("", reply):
+                return reply
+            self.stop()
+            output = OutputFolders(setup.storage, work, Path())
+            for folder in (output.out, output.resume):
+                shutil.rmtree(folder, ignore_errors=True)
+            setup.storage.delete(f"checkpoints/{work.id}")
+
     def stop(self) -> None:
         """End the work in hand, and keep what it has written."""
         if self.folder is None:
@@ -120,7 +141,7 @@ class TrialProcess:
                 self.preloaded |= dict.fromkeys(last.libraries)
             if not (last.done and not last.error and self.setup.reuse):
                 self._end_child(CLOSE_SECONDS * last.done)
-        if self.last.old_files:  # a reused process may have kept what it read of them
+        if self.last.files.old:  # a reused process may have kept what it read of them
             self._end_child(0.0)
         self.last = Reply(done=True)
 

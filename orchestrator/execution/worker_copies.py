@@ -12,22 +12,25 @@ from typing import Any
 
 import psutil
 
-from orchestrator.execution import landlock, old_outputs
+from orchestrator.execution import landlock
 from orchestrator.execution.fork_server import TERMINATE_SECONDS
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
 from orchestrator.execution.output_folders import OutputFolders, folders_in, out_name
+from orchestrator.execution.review import Review
 from orchestrator.execution.shipping import receive
 from orchestrator.execution.storage import SharedStorage, Storage
-from orchestrator.execution.workplace import IN_USE, SITE, Outputs, Workplace
+from orchestrator.execution.workplace import IN_USE, Outputs, Workplace
 from orchestrator.planning import provenance
 from orchestrator.planning.snapshots.copy import Copy, remove
 from orchestrator.planning.snapshots.snapshot import Snapshot
+from orchestrator.search.pruning import divergence
 from trainables import redirect
 from trainables.cache import cache_home
 from trainables.command.program import Program
 
 COPIES = "copies"
 MAX_COPIES = 4  # of different snapshots
+TAIL_BYTES = 4_000  # of a trial's output, in which a refused write is looked for
 REVIEW_SHARE = 0.02  # of a trial's time, that may go to looking at its files
 
 
@@ -51,6 +54,7 @@ class WorkerCopies:
         # process that is reused has modules from the copy, which then cannot move.
         if not setup.reuse:
             copy.holder = copy.holder.rename(copy.holder.with_name(trial))
+        copy.open_up(self.order.needed)
         copy.reset(self.order.without)
         self.journal, self.review_due = scratch / "journal", 0.0
         self.output_tail = b""
@@ -67,8 +71,8 @@ class WorkerCopies:
             description, archive = self._received((self.order.description, self.order.archive))
             snapshot = Snapshot(**json.loads(description.read_text()))
             copy = Copy(snapshot, archive, _idle(home), self._data_elsewhere(snapshot))
-            (copy.holder / SITE).mkdir(parents=True)
-            shutil.copy(redirect.__file__, copy.holder / SITE / "sitecustomize.py")
+            (copy.holder / redirect.SITE).mkdir(parents=True)
+            shutil.copy(redirect.__file__, copy.holder / redirect.SITE / "sitecustomize.py")
         copy.archive = self._received(self.order.archive)
         while len(self.copies) >= MAX_COPIES:
             remove(self.copies.pop(next(iter(self.copies))).holder)
@@ -111,25 +115,32 @@ class WorkerCopies:
         return Workplace(outputs, copy.root, moves, variables, protected, writable)
 
     def review(self, reply: Reply) -> None:
-        """Add to a reply what the copy shows of the trial."""
+        """Add to a reply what the trial runs on, and what its copy shows of it."""
         if not self.place:
             reply.environment = provenance.environment()
             return
-        notes = self.journal.read_text().split("\n")[:-1] if self.journal.exists() else []
-        events = [json.loads(line) for line in notes]
+        lines = self.journal.read_text().split("\n")[:-1] if self.journal.exists() else []
+        events = [json.loads(line) for line in lines]
         if not isinstance(self.setup.trainable, Program):
-            versions = provenance.versions_of(platform.python_version(), sys.path)
-        else:
-            pythons = [detail for event, detail in events if event == "python"]
-            versions = provenance.versions_of(**pythons[-1]) if pythons else {}
-            reply.unredirected = reply.done and not pythons
+            events.append(["python", {"version": platform.python_version(), "path": sys.path}])
+        pythons = [detail for event, detail in events if event == "python"]
+        versions = provenance.versions_of(**pythons[-1]) if pythons else {}
         reply.environment = versions | {"hardware": provenance.hardware()}
-        self.output_tail = (self.output_tail + reply.log)[-old_outputs.TAIL_BYTES :]
-        start = time.monotonic()
-        if self.work.phase != "prepare" and (reply.waits or reply.done or start > self.review_due):
-            said = reply.error + self.output_tail.decode(errors="replace") if reply.done else ""
-            old_outputs.review(reply, self.copy, self.place, self.order, self.output, events, said)
+        self.output_tail = (self.output_tail + reply.log)[-TAIL_BYTES:]
+        review, start = Review(self.copy, self.place, self.order, events), time.monotonic()
+        if self.work.phase == "prepare":
+            return
+        if reply.done:
+            output = f"{reply.error}\n{self.output_tail.decode(errors='replace')}"
+            folders = [self.output.out, self.output.resume]
+            reply.files = review.when_done(output, folders, has_failed=bool(reply.error))
+        elif reply.waits or start > self.review_due:
+            reply.files = review.while_running()
             self.review_due = time.monotonic() + (time.monotonic() - start) / REVIEW_SHARE
+        has_other_cause = reply.files.was_hindered or (reply.files.old and reply.files.refused)
+        if self.order.is_tried and not has_other_cause and "invalid" not in reply.notes:
+            has_diverged = any(divergence(update, self.setup.metric) for update in reply.updates)
+            reply.files.misses_inputs = has_diverged or bool(reply.error and not reply.timed_out)
 
     def take_back(self, *, is_done: bool, keeps_files: bool = True) -> None:
         """Call this when no process of the trial is left, or a reused one waits for more work."""

@@ -16,12 +16,11 @@ from pathlib import Path
 from orchestrator.execution import landlock
 from orchestrator.planning.snapshots.copy import TREE, remove, written_files
 from trainables.folders import replace_file
-from trainables.redirect import Redirect, redirect_imports
+from trainables.redirect import SITE, Redirect, redirect_imports
 
 WRITTEN = ".written.json"
 IN_USE = "trial.json"  # beside a copy, for as long as it may hold files that out/ does not
 UP = "_up"  # stands for .. in out/
-SITE = "site"  # beside a copy: the folder with its sitecustomize.py
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ paths outside it. The fact "old_outputs" is kept by execution/old_outputs.py.
 """
 
 import os
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,21 +13,14 @@ from orchestrator.ledger import database
 from orchestrator.ledger.database import Ledger
 from orchestrator.planning.snapshots.copy import Copy
 from orchestrator.planning.snapshots.fingerprints import GONE, contents_in, fingerprints, is_same
-from orchestrator.planning.snapshots.listing import Project, is_log, is_source
-from orchestrator.planning.snapshots.names import base, is_within, parent
+from orchestrator.planning.snapshots.listing import Project, is_prose, is_source
+from orchestrator.planning.snapshots.names import is_within, parent
 from orchestrator.planning.snapshots.snapshot import UNWATCHED, Snapshot, stored_contents, take
 from trainables.errors import InputError
 from trainables.hook_process import HookProcess
 
 # Before a fingerprint: a setting names this path, and no trial has shown yet whether it is written.
 UNPROVEN = "?"
-_PROSE = re.compile(
-    r".*\.(md|markdown|rst|ipynb|tex|bib|pdf|docx|pptx|odt)|\.git(ignore|attributes)"
-    r"|(readme|licen[cs]e|notice|authors|notes|todo|changelog|changes|citation)(\.(txt|cff))?",
-    re.IGNORECASE,
-)
-_PICTURE = re.compile(r".*\.(png|jpe?g|gif|svg|html)")
-_PROSE_FOLDERS = {"doc", "docs", "figures", "figs", "notebooks", "paper", "plots", ".github"}
 
 
 @dataclass(frozen=True)
@@ -104,10 +96,10 @@ def choose_snapshot(
             continue
         if is_within(name, {*hidden, *new.shared}) or (not now and entry in renamed):
             continue
-        if name in named or not _is_prose(name):
+        if name in named or not is_prose(name):
             changes.append(_said(project, name, "has changed" if now else "is gone"))
     untracked = set(new.untracked)
-    for name in (name for name in added if name not in wanted and not _is_prose(name)):
+    for name in (name for name in added if name not in wanted and not is_prose(name)):
         is_beside_others = parent(name) in folders - {*old.trees, project.name(project.workdir)}
         is_input = is_beside_others or (is_source(name) and parent(name) in folders)
         if name not in untracked or (is_input and not is_within(name, hidden | written)):
@@ -119,13 +111,6 @@ def choose_snapshot(
 
 def _said(project: Project, name: str, change: str) -> str:
     return f"{os.path.relpath(project.root / name, project.workdir)} {change}"
-
-
-def _is_prose(name: str) -> bool:
-    """Return whether a file is for people to read, so that a change to it stops nothing."""
-    is_illustration = _PICTURE.fullmatch(name) and not parent(name)
-    is_for_readers = name.partition("/")[0] in _PROSE_FOLDERS and not name.endswith(".py")
-    return bool(_PROSE.fullmatch(base(name)) or is_log(name) or is_illustration or is_for_readers)
 
 
 def _with_data_as_it_is(

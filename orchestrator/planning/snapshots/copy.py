@@ -9,6 +9,7 @@ a trial has written can be told without any record, also after a crash.
 
 import contextlib
 import functools
+import itertools
 import os
 import shutil
 import tempfile
@@ -19,6 +20,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.planning.snapshots import git
+from orchestrator.planning.snapshots.listing import is_source
 from orchestrator.planning.snapshots.names import is_within, lineage, parent
 from orchestrator.planning.snapshots.snapshot import Snapshot, member_name
 from trainables.project_files import OUR_PACKAGES
@@ -27,6 +29,7 @@ from trainables.trainable import Trainable
 
 PARENTS = 3  # above the project, that a relative path can reach
 MAX_NEIGHBOURS = 5_000  # that are linked in one parent folder
+MAX_OPENED_LINKS = 250_000
 TREE = "tree"
 _KEPT = ("__pycache__", ".git")  # neither output, nor removed between trials
 
@@ -109,6 +112,8 @@ class Copy:
         ]
         own += [parent(name) for name in (*self.files, *self.links)]
         self.folders = {each for name in set(own) for each in lineage(name.rstrip("/"))}
+        self.data = {self.prefix + name for name in snapshot.data}
+        self.with_paths: set[str] = set()  # the files and links that lead to the holder
         self.untracked = {self.prefix + name for name in snapshot.untracked}
         self._link_neighbours(live.parents[len(parts) - 1] if parts else live)
 
@@ -145,6 +150,22 @@ class Copy:
         moves |= {str(snapshot.path(tree)): str(self.root / tree) for tree in snapshot.trees}
         return Redirect(moves, journal, str(self.tree), snapshot.targets)
 
+    def open_up(self, names: Collection[str]) -> None:
+        """Link these data folders file by file, so that trials can add files to them."""
+        for name in (self.prefix + name for name in names):
+            if name in self.data and name in self.links and Path(self.links[name]).is_dir():
+                target = self.links[name]
+                entries = list(itertools.islice(scan(Path(target)), MAX_OPENED_LINKS))
+                if len(entries) < MAX_OPENED_LINKS:
+                    del self.links[name]
+                    self.untracked.discard(name)
+                    self.folders.add(name)
+                    for inner, entry in entries:
+                        if entry.is_dir(follow_symlinks=False):
+                            self.folders.add(f"{name}/{inner}")
+                        else:
+                            self.links[f"{name}/{inner}"] = entry.path
+
     def reset(self, without: Collection[str] = ()) -> None:
         """Make the copy what the snapshot says, less the files and folders `without`."""
         hidden = {self.prefix + name for name in without}
@@ -175,9 +196,10 @@ class Copy:
             )
 
     def _is_as_made(self, name: str, entry: os.DirEntry[str]) -> bool:
+        if name in self.with_paths:  # the holder may have been renamed
+            return False
         if entry.is_symlink():
-            # A link within the project is made again, since the holder may have been renamed.
-            return name in self.links and is_untouched(self.snapshot.id, name, entry)
+            return is_untouched(self.snapshot.id, name, entry)
         status = entry.stat(follow_symlinks=False)
         is_program = name in self.files and self.snapshot.files[self.files[name]][0] == "p"
         mode = 0o700 if is_program else 0o600
@@ -199,15 +221,28 @@ class Copy:
             own = self.files[name]
             contents = zipped.read(member_name(own)) if zipped else self.snapshot.contents[own]
             kind = self.snapshot.files[own].partition(" ")[0]
+            if kind == "link" or is_source(own) or own.endswith(".json"):
+                contents = self._redirected(name, contents)
             if kind == "link":
-                os.symlink(self.redirect().value(Path(os.fsdecode(contents))), path)  # noqa: PTH211
+                os.symlink(contents, path)  # noqa: PTH211
             else:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                mode = 0o777 if kind == "program" else 0o666
                 with os.fdopen(
-                    os.open(path, flags, 0o777 if kind == "program" else 0o666), "wb"
+                    os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb"
                 ) as file:
                     file.write(contents)
         self._stamp(name)
+
+    def _redirected(self, name: str, contents: bytes) -> bytes:
+        """Return a file's contents with the project's absolute paths leading to this copy."""
+        trees = [self.snapshot.path(tree) for tree in self.snapshot.trees]
+        if not any(os.fsencode(f"/{tree.name}") in contents for tree in trees):
+            return contents
+        # A short path such as /app or /data may also be the end of another, or of a URL.
+        text, is_short = os.fsdecode(contents), any(len(tree.parts) <= 2 for tree in trees)
+        if (moved := self.redirect().text(text, only_existing=is_short)) != text:
+            self.with_paths.add(name)
+        return os.fsencode(moved)
 
     def _stamp(self, name: str) -> None:
         """Set the times of a file. Most file systems update its time of access when it is read."""

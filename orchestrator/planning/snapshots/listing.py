@@ -42,7 +42,16 @@ _TOOL_FILES = re.compile(
     r"|\.\w+_cache|\.coverage|\.nfs\w+|\..*\.sw.|.*~|\.?#.*|nohup\.out|slurm-.*\.(out|err)"
 )
 _LOG = re.compile(r".*\.(log|out|err|pid)|.*\.[oe]\d+")
-_SECRET = re.compile(r"\..*|.*\.(pem|key|env)|id_(rsa|ed25519)|(secret|credential|token)s?(\..*)?")
+_SECRET = re.compile(
+    r"(^|/)(\.(?!gitignore$)|id_(rsa|ed25519)$|(secret|credential|token)s?(\.\w+)?$)|\.(pem|key|env)$"
+)
+_PROSE = re.compile(
+    r".*\.(md|markdown|rst|ipynb|tex|bib|pdf|docx|pptx|odt)|\.git(ignore|attributes)"
+    r"|(readme|licen[cs]e|notice|authors|notes|todo|changelog|changes|citation)(\.(txt|cff))?",
+    re.IGNORECASE,
+)
+_PICTURE = re.compile(r".*\.(png|jpe?g|gif|svg|html)")
+_PROSE_FOLDERS = {"doc", "docs", "figures", "figs", "notebooks", "paper", "plots", ".github"}
 _BESIDE_SWEEPS = re.compile(r"\.?mlflow\.db.*|mlartifacts")
 _STORAGE = re.compile(r"beaker-[0-9a-f]{16}")
 _SPEC_KEYS = {"command", "trainable", "ablate", "arms"}
@@ -144,6 +153,17 @@ def is_tool_file(name: str) -> bool:
 
 def is_log(name: str) -> bool:
     return bool(_LOG.fullmatch(name))
+
+
+def is_prose(name: str, *, by_type: bool = True) -> bool:
+    """Return whether a file is for people to read, so that a change to it stops nothing. Without
+    `by_type`, it is not enough that the file is a document."""
+    if by_type and (
+        _PROSE.fullmatch(base(name)) or (_PICTURE.fullmatch(name) and not parent(name))
+    ):
+        return True
+    is_for_readers = name.partition("/")[0] in _PROSE_FOLDERS and not name.endswith(".py")
+    return is_for_readers or is_log(name) or name.endswith(".ipynb")
 
 
 def is_spec(folder: Path, name: str, depth: int = 0) -> bool:
@@ -329,9 +349,9 @@ class _Lister:
 
     def _stored_size(self, name: str) -> int | None:
         """Return the size of a file that may be stored, and None for any other."""
-        is_tracked, own = name in self.listing.tracked, base(name)
+        is_tracked = name in self.listing.tracked
         is_code = suffix(name) in CODE_SUFFIXES or name in self.code
-        if name not in self.taken or (not is_tracked and not is_code and _SECRET.fullmatch(own)):
+        if name not in self.taken or (not is_tracked and not is_code and _SECRET.search(name)):
             return None
         try:
             status = os.lstat(f"{self.root}/{name}")

@@ -7,26 +7,30 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
+import shutil
 import stat
+import sys
 import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from site import getusersitepackages
 from typing import Any
 
 from orchestrator.planning.snapshots import git
 from orchestrator.planning.snapshots.fingerprints import fingerprints
 from orchestrator.planning.snapshots.listing import (
     Project,
-    is_log,
+    is_prose,
     is_source,
     is_spec,
     is_tool_file,
     list_files,
 )
-from orchestrator.planning.snapshots.names import is_within
+from orchestrator.planning.snapshots.names import is_within, lineage, parent
 from trainables.digests import digest
 from trainables.errors import InputError
 from trainables.folders import DRAFT, replacing
@@ -35,7 +39,7 @@ STORE = "snapshots"
 MAX_FILES = 100_000
 MAX_BYTES = 10**9
 MODES = {"file": 0o100644, "program": 0o100755, "link": 0o120777}
-UNWATCHED = ""  # in place of the fingerprint of a log or a notebook
+UNWATCHED = ""  # in place of the fingerprint of a log, a notebook or the like
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,30 @@ class Snapshot:
         loose = {name for name in self.untracked if not is_source(name)}
         return digest({name: each for name, each in self.files.items() if name not in loose})[:12]
 
+    @functools.cached_property
+    def code_folders(self) -> set[str]:
+        """The root, and the folders that have code in or below them."""
+        code = filter(is_source, self.files.keys() - set(self.untracked))
+        return {"", *(each for name in code for each in lineage(parent(name)))}
+
+    @functools.cached_property
+    def is_installed(self) -> bool:
+        """Whether a Python that a command may use has an editable install of the project."""
+        on_path = [
+            Path(found).parents[1] for found in map(shutil.which, ("python", "python3")) if found
+        ]
+        environments = [Path(sys.prefix), *on_path, *map(self.path, self.shared)]
+        sites = [site for each in environments for site in each.glob("lib/python*/site-packages")]
+        pointers = (
+            file
+            for site in (*sites, Path(getusersitepackages()))
+            for kind in ("*.pth", "*editable*.py")
+            for file in site.glob(kind)
+        )
+        mention = re.compile(re.escape(os.fsencode(self.root)) + rb"(?![\w.-])")
+        is_built = any(folder.endswith(".egg-info") for folder in self.folders)
+        return is_built or any(mention.search(file.read_bytes()) for file in pointers)
+
     def as_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "contents"}
 
@@ -83,7 +111,10 @@ def take(project: Project, earlier: Snapshot | None = None) -> Snapshot:
     listing = list_files(project)
     files, contents = _read(project.root, listing.stored)
     named = project.names(project.named)
-    unwatched = {n for n in listing.data if n not in named and (is_log(n) or n.endswith(".ipynb"))}
+    with_code = {"", *(parent(name) for name in files if is_source(name))}
+    # In a data folder, documents may be the data.
+    prose = (n for n in listing.data if is_prose(n, by_type=parent(n) in with_code))
+    unwatched = set(prose) - named
     watched = {name: project.root / name for name in listing.data if name not in unwatched}
     data = fingerprints(watched, earlier.data if earlier else {})
     code = project.names(project.code)

@@ -8,7 +8,10 @@ import sys
 import pytest
 
 from orchestrator import InputError, SweepError
-from orchestrator.execution import landlock
+from orchestrator.execution import fork_server, landlock
+from orchestrator.ledger.database import Ledger
+from orchestrator.planning.snapshots import listing
+from orchestrator.planning.snapshots.copy import Copy
 
 SHELL_SCORE = """echo "{\\"val/score\\": $score}" """
 # Trains on from its checkpoint, if it finds one.
@@ -237,6 +240,77 @@ def test_an_editable_install_leads_to_the_copy(sweep, project, bare_python):
     with pytest.raises(InputError, match=r"src/mymodel\.py has changed"):
         sweep(files={"src/mymodel.py": "score = 22"})
     assert scores(project.drive("seeds=2", stored_code=True)) == [1, 1]
+
+
+@pytest.mark.parametrize("start", ["env PYTHONPATH=. .venv/bin/python scripts/a.py", "sh run.sh"])
+def test_a_command_that_sets_its_own_import_path_runs_no_live_code(
+    sweep, project, bare_python, start
+):
+    (bare_python / "__editable__.mymodel.pth").write_text(f"{project.folder}/src\n")
+    files = EDITABLE | {"run.sh": "PYTHONPATH=. .venv/bin/python scripts/a.py"}
+    assert scores(sweep(files=files, command=start)) == [1]
+    (project.folder / "src" / "mymodel.py").write_text("score = 22")
+    if start.startswith("env"):
+        assert scores(project.drive("seeds=2", stored_code=True)) == [1, 1]
+    else:
+        with pytest.raises(SweepError, match=r"mymodel\.py is not as in the snapshot.*PYTHONPATH"):
+            project.drive("seeds=2", stored_code=True)
+        assert [trial.state for trial in project.trials()] == ["complete", "running"]
+
+
+def test_absolute_paths_in_the_code_lead_to_the_copy(sweep, project):
+    script = f"""cd "{project.folder}"; score=$(cat x.py); echo 9 > x.py; {SHELL_SCORE}"""
+    trials = sweep(files={"a.sh": script, "x.py": "3"}, command="sh a.sh", seeds=2)
+    assert (scores(trials), (project.folder / "x.py").read_text()) == ([3, 3], "3")
+
+
+def test_a_script_of_the_live_project_is_not_started(sweep, project):
+    (project.folder.parent / "live").write_text(str(project.folder / "a.py"))
+    files = {"a.sh": 'python "$(cat ../live)"', "a.py": """print('{"val/score": 1}')"""}
+    [trial] = sweep(files=files, command="sh a.sh")
+    assert "not the snapshot's" in trial.error
+
+
+def test_a_cache_can_be_written_into_a_folder_of_many_files(sweep, project):
+    project.monkeypatch.setattr(listing, "MAX_FOLDER_FILES", 2)
+    body = """score = len(list(__import__("pathlib").Path("data").rglob("*.jpg")))
+    open("data/a/0.jpg"); open("data/index.cache", "w").write("x")"""
+    files = {f"data/{folder}/{n}.jpg": "" for folder in "ab" for n in range(3)}
+    assert scores(sweep(function(body), files, seeds=2, reuse=True)) == [6, 6]
+    assert written(project, 2) == {"data/index.cache": "x"}
+    assert not (project.folder / "data" / "index.cache").exists()
+
+
+def test_a_trial_that_diverges_without_its_data_gets_it_back(sweep):
+    body = """os.makedirs("data", exist_ok=True)
+    score = float(open("data/x").read() if os.path.exists("data/x") else "nan")"""
+    assert scores(sweep(function(body), {"data/x": "2"}, seeds=2, reuse=True)) == [2, 2]
+
+
+def test_untracked_files_that_trials_only_read_are_named(sweep, project):
+    files = {"last.json": "2", "data/a/x": "1", "unused.csv": ""}
+    body = "score = int(open('last.json').read()) + int(open('data/a/x').read())"
+    trials = sweep(function(body), files, seeds=2, reuse=True)
+    assert trials[-1].environment["untracked inputs"] == "data and last.json"
+    with Ledger(project.sweep_folder) as ledger:
+        assert ledger.fact("old_outputs", {}).get("hidden", []) == []
+
+
+def test_a_file_system_without_times_of_access_gives_the_same_results(sweep, project):
+    project.monkeypatch.setattr(Copy, "tells_reads", False)
+    files = {"a.py": FINISHED + "open('data/x'); open('data/cache', 'w')", "data/x": ""}
+    files |= {"checkpoints/last.json": "50"}
+    assert scores(sweep(files=files, command="python a.py 1", seeds=2)) == [1, 1]
+
+
+def test_on_a_mac_a_trial_starts_in_a_new_python_and_leaves_no_process(sweep, project):
+    project.monkeypatch.setattr(fork_server, "PLATFORM", "darwin")
+    body = """import subprocess, sys, time
+    score = "scipy" in sys.modules; import scipy
+    orphan = subprocess.Popen(["sleep", "600"], start_new_session=True); time.sleep(0.7)
+    open("pid", "w").write(str(orphan.pid))"""
+    assert scores(sweep(function(body), seeds=2)) == [0, 0]
+    assert not any(project.is_alive(int(written(project, trial)["pid"])) for trial in (1, 2))
 
 
 def test_the_packages_are_those_of_the_python_that_ran(sweep, project, bare_python):
