@@ -237,7 +237,7 @@ def test_plan_gives_the_least_and_the_most_and_times_finished_trials(project, ca
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"arms": ARMS, "settle": {"margin": 0}}, "settle.margin.* greater than 0"),
+        ({"arms": ARMS, "settle": {"margin": 0}}, "settle.margin.* above 0"),
         ({"arms": ARMS, "settle": {"max_rounds": 9}}, 'settle.margin" is missing'),
         ({"arms": ARMS, "settle": {"margin": 1, "max_round": 9}}, 'Did you mean "max_rounds"'),
         ({"settle": {"margin": 0.01}}, "nothing to settle with one arm"),
