@@ -113,7 +113,8 @@ class Pool:
     def _cancel(self, jobs: set[str]) -> None:
         if jobs:
             self.cancelled |= jobs
-            with _warning_only():
+            # It fails for a job that has ended already. The next query finds any that is left.
+            with contextlib.suppress(SlurmError):
                 scancel(self.submission.job_name("worker"), sorted(jobs))
 
     def _submit(self) -> None:

@@ -183,8 +183,11 @@ def test_a_sweep_finishes_through_every_trouble_of_a_queue(
     assert all(later - earlier >= 119 for earlier, later in pairwise(times))
 
     # The driver's whole job is killed, and the workers end by themselves.
-    queue.slurm.run("scancel", "--signal=KILL", "--full", queue.jobs("driver")[0]["JobId"])
-    queue.until(lambda: not queue.queued())
+    [sweep] = queue.processes("orchestrator.cli import main")
+    for process in (sweep.parent(), sweep):
+        process.kill()
+    queue.until(lambda: not queue.queued(), seconds=180)
+    assert queue.log("worker").count("the driver is gone") == 2
     assert "stopped" in queue.orchestrate("status", queue.folder)
 
     for file, text in written.items():
