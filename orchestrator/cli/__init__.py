@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -33,7 +33,6 @@ from trainables.errors import InputError
 app = typer.Typer(
     help="Does this change to my model help, or was it luck?",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
 app.command()(init.init)
@@ -52,6 +51,24 @@ app.command()(cache.cache)
 app.command()(doctor.doctor)
 app.command()(models.export)
 app.command()(models.predict)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"orchestrate {version('beaker-sweeps')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version"),
+    ] = False,
+) -> None:
+    pass
 
 
 class _Messages(logging.Handler):

@@ -10,7 +10,6 @@ from orchestrator.cli import options
 from orchestrator.cli.output import print_json
 
 if TYPE_CHECKING:
-    from orchestrator.reports.tables import Tables
     from orchestrator.verdicts.results import Results
 
 logger = logging.getLogger(__name__)
@@ -65,11 +64,3 @@ def print_results(results: "Results", folder: Path, as_json: bool) -> None:
     else:
         Console(highlight=False).print(terminal_table(results))
     logger.info("Report: %s", folder / "report.md")
-
-
-def print_table(results: "Results", tables: "Tables") -> None:
-    from rich.console import Console
-
-    from orchestrator.reports.terminal import terminal_table
-
-    Console(highlight=False).print(terminal_table(results))

@@ -1,13 +1,19 @@
+import contextlib
 import logging
+import sqlite3
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.report import print_table
+from orchestrator.cli.output import stdout_reserved
+from orchestrator.cli.report import print_results
+from orchestrator.errors import SweepError
 from orchestrator.execution.stopping import StopSignal
 from orchestrator.spec.durations import parse_duration
+from trainables.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +41,7 @@ def sweep(
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed trials again")] = False,
     accept_changes: options.AcceptChanges = False,
     stored_code: options.StoredCode = False,
+    as_json: options.Json = False,
 ) -> None:
     """Run a sweep. Run again, it resumes, and adds only the trials that are missing."""
     from orchestrator.planning.resolution import Request, resolve
@@ -43,16 +50,22 @@ def sweep(
     request = Request(
         spec, out, name, data_dir, sample, quick, overrides or (), settle, budget, stored_code
     )
-    resolved = resolve(request)
+    with stdout_reserved(as_json):
+        resolved = resolve(request)
 
     from orchestrator.cli.progress import TerminalDisplay
     from orchestrator.cluster.launch import RayBackend
     from orchestrator.sweep import RunOptions, run
 
     how = RunOptions(tracking_uri, retry_failed, accept_changes, stop, TerminalDisplay)
-    results, tables = run(resolved, how, RayBackend(address, storage))
-    print_table(results, tables)
-    logger.info("Report: %s", resolved.folder / "report.md")
+    try:
+        with stdout_reserved(as_json):
+            results, _ = run(resolved, how, RayBackend(address, storage))
+    except SweepError:
+        if as_json:
+            _print_what_there_is(resolved.folder)
+        raise
+    print_results(results, resolved.folder, as_json)
     lacking = False
     for arm in results.arms:
         for study in arm.studies:
@@ -66,3 +79,10 @@ def sweep(
                     *(arm.label, last.id, last.state, last.error, resolved.folder, last.id),
                 )
     raise typer.Exit(int(lacking))
+
+
+def _print_what_there_is(folder: Path) -> None:
+    from orchestrator.reports.stored import read_results
+
+    with contextlib.suppress(InputError, OSError, sqlite3.Error):  # the disk may be what failed
+        print_results(read_results(folder), folder, as_json=True)

@@ -157,7 +157,7 @@ def test_the_command_line_reshapes_a_stored_table(tmp_path):
     for override, message in (
         ("table.columns=[acuracy]", 'no "acuracy". Did you mean "accuracy"'),
         ("table.factors=true", "nothing is ablated"),
-        ("table.digits=-1", "greater than or equal to 0"),
+        ("table.digits=-1", "must be at least 0"),
         ("seeds=3", "only the table"),
     ):
         with pytest.raises(InputError, match=message):
