@@ -22,13 +22,13 @@ from orchestrator.execution.storage import LocalStorage, SharedStorage, link_tre
 from orchestrator.execution.workplace import Workplace
 from orchestrator.planning import cache_size
 from orchestrator.planning.inputs import map_paths
-from orchestrator.search.pruning import Rungs, divergence
+from orchestrator.search.pruning import Rungs
 from trainables.cache import Cache
 from trainables.errors import ProgramError, TrialLostError
 from trainables.folders import empty_folder
 from trainables.reporting import session
 from trainables.trial import Trial
-from trainables.updates import Update, read_update
+from trainables.updates import Update, divergence, read_update
 
 # In a checkpoint, beside the trainable's files: what the trial had given until then.
 UPDATES, PREDICTIONS, WEIGHTS = ".reports.json", ".predictions.json", ".weights"

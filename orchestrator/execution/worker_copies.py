@@ -23,10 +23,10 @@ from orchestrator.execution.workplace import IN_USE, Outputs, Workplace
 from orchestrator.planning import provenance
 from orchestrator.planning.snapshots.copy import Copy, remove
 from orchestrator.planning.snapshots.snapshot import Snapshot
-from orchestrator.search.pruning import divergence
 from trainables import redirect
 from trainables.cache import cache_home
 from trainables.command.program import Program
+from trainables.updates import divergence
 
 COPIES = "copies"
 MAX_COPIES = 4  # of different snapshots
