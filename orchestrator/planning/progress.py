@@ -146,7 +146,7 @@ def _study(state: StudyState, convert: Callable[[TrialRecord], TrialResult]) -> 
     space = {key: searched.written() for key, searched in state.schedule.ranges.items()}
     first = next(iter(study.narrower), study.space)
     in_rounds = state.rounds is not None
-    winner = state.best_replicate if in_rounds else None if state.is_searching else state.leader
+    winner = state.best_replicate if in_rounds or state.is_searching else state.leader
 
     def ran(trials: list[TrialRecord]) -> list[TrialResult]:
         done = [trial for trial in trials if trial.finished and trial.state != "invalid"]

@@ -101,6 +101,11 @@ class StudyState:
             return Schedule(slots, ranges, len(appeal) + len(self.numbers), is_cut)
         slots += appeal
         if not all(each.is_filled for each in appeal):
+            # Until the appeal has ended, the table keeps the replicates of the winner before it.
+            last = max(stored.values(), key=lambda t: (t.phase == "replicate", t.id))
+            winner = next((t for t in self.trials if t.id == last.winner), None)
+            earlier = (slot("replicate", number, winner) for number in self.numbers)
+            slots += [each for each in earlier if each.is_filled]
             return Schedule(slots, ranges, len(self.numbers), is_cut)
         if (leader := self._leader(slots)) or not study.budget:
             slots += [slot("replicate", number, leader) for number in self.numbers]

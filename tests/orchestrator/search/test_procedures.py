@@ -221,6 +221,18 @@ def test_an_appeal_that_was_left_out_runs_when_it_is_asked_for(project):
         assert ledger.layout().is_concluded
 
 
+def test_a_sweep_that_is_stopped_in_an_appeal_keeps_its_table_but_has_no_verdict(project):
+    project.write(base=ONE_EPOCH, **KINDS, **RANGE)
+    project.drive("appeal=false")
+    before = table(project)
+    with pytest.raises(SweepError):
+        project.drive(steps=4)
+    assert list(table(project)["mean"]) == list(before["mean"])
+    assert "unfinished" in table(project).loc["bold", "flags"]
+    assert table(project).loc["careful", "verdict"] == "unclear"
+
+
+@pytest.mark.slow
 def test_plan_gives_the_least_and_the_most_and_times_finished_trials(project, capsys):
     project.write(base=ONE_EPOCH, seeds=None, **KINDS, **RANGE)
     plan(project.spec_file)

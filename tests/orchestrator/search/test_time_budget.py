@@ -24,8 +24,8 @@ def summary(results):
 def test_a_sweep_ends_within_its_budget_with_equal_searches_and_all_replicates(budget):
     lab = Lab(spec_of(0.05, 0, 0.01, budget=budget), unequal)
     studies, _ = summary(lab.run())
-    # What is left over is less than one more trial in each arm would take.
-    assert budget - 150 < lab.spent < 1.05 * budget
+    assert lab.spent < 1.05 * budget
+    assert budget - lab.spent < max(0.1 * budget, 100)  # a trial in each arm takes about 120 s
     assert len({study.budget for study in studies if study.length == study.budget}) <= 1
     assert min(len(study.replicates) for study in studies) >= 4
 
