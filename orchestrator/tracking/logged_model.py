@@ -45,7 +45,7 @@ def log_model(sweep_dir: Path, export: Path, trial: TrialRecord, tracking_uri: s
                 flavor=mlflow.pyfunc,
                 run_id=experiment.runs[trial.id],
                 python_model=str(SCRIPT),
-                artifacts={"export": str(export.absolute())},
+                artifacts={"export": export.absolute().as_uri()},  # a bare path is read as a URI
                 code_paths=[str(Path(trainables.__file__).parent)],
                 pip_requirements=list(map(_pinned, PACKAGES)),
                 signature=ModelSignature(params=ParamSchema(PARAMS)),
