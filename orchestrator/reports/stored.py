@@ -18,6 +18,10 @@ from trainables.errors import InputError, suggest
 
 def read_results(folder: Path, baseline: str | None = None) -> Results:
     with Ledger(folder) as ledger, ledger.snapshot():
+        if ledger.fact("series"):
+            raise InputError(
+                f"{folder} holds a series of judgements, and no table. See {folder / 'series.md'}."
+            )
         layout = ledger.layout()
         names = list(dict.fromkeys(arm.name for arm in layout.arms))
         if baseline is not None and baseline not in names:

@@ -64,11 +64,12 @@ class Experiment:
         self._list_runs()
 
     def refresh(self) -> set[int]:
-        """Find out which trials are in no table any more. Returns the ids of all trials."""
+        """Find out which trials are in no table any more. Return the ids of all trials."""
         trials = self.ledger.trials()
         states = study_states(self.ledger.layout(), trials).values()
         current = {trial.id for each in states for trial in [*each.search, *each.replicates]}
-        self.superseded = {trial.id for trial in trials} - current
+        if not self.layout.question:  # in a series of judgements, every run still counts
+            self.superseded = {trial.id for trial in trials} - current
         return {trial.id for trial in trials}
 
     def show(self, trial: TrialRecord, *, stopped: bool) -> None:
