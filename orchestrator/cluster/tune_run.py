@@ -3,7 +3,7 @@ the driver takes each decision, from the ledger."""
 
 import contextlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from orchestrator.planning.placement import Share
 
 Pack = Callable[[Work, Share], Order]  # gives what a worker needs, on any node
 LAST_OUTPUT_BYTES = 2_000  # where a program that fails says why
-MAX_EVICTIONS = 5  # of one piece of work in a row, without a new checkpoint
+MAX_EVICTIONS = 5  # of one piece of work, without its getting any further
 
 
 class Relay:
@@ -41,7 +41,8 @@ class Relay:
         self.work: dict[str, Work] = {}  # by Tune's id, while pending or running
         self.running: dict[str, Trial] = {}
         self.places: dict[str, str] = {}  # the node of each running trial, where nodes come and go
-        self.evictions: Counter[Key] = Counter()
+        self.steps: Counter[str] = Counter()  # its updates, with those that a checkpoint restores
+        self.evicted_at: defaultdict[Key, list[int]] = defaultdict(list)  # after so many steps
         self.excused: set[Key] = set()  # lost once on the way to a worker
         self.error: BaseException | None = None
 
@@ -86,8 +87,7 @@ class Relay:
                 self.tick()
             if (work := self.work.get(tune_id)) and not self.error:
                 self.allotment.note_use(work, gpu_use)
-                if reply.checkpointed:
-                    self.evictions.pop(key_of(work), None)
+                self.steps[tune_id] += len(reply.updates)
                 said = reply.error + reply.log[-LAST_OUTPUT_BYTES:].decode(errors="replace")
                 if reply.error and self.allotment.make_room(work, said):
                     reply.lost = "it had too little room on a shared GPU, and is given more"
@@ -101,25 +101,26 @@ class Relay:
     def on_lost(self, tune_id: str, reason: str) -> None:
         with self.guarded():
             self.tick()  # if a signal is stopping the sweep, the loss is not the trial's fault
-            node = self.places.get(tune_id)
+            node, steps = self.places.get(tune_id), self.steps[tune_id]
             if not (work := self._forget(tune_id)):
                 return
             if node and was_taken_back(node):
-                self._evict(work)
+                self._evict(work, steps)
             elif not (node or self.capacity.fixed or key_of(work) in self.excused):
                 self.excused.add(key_of(work))  # Tune keeps an idle worker after its node has left
                 self.driver.on_lost(work, "its worker was gone before it began", blameless=True)
             else:
                 self.driver.on_lost(work, reason)
 
-    def _evict(self, work: Work) -> None:
+    def _evict(self, work: Work, steps: int) -> None:
+        """Put the work back in line, unless it looks as if it will never outlast a node."""
         self.driver.on_lost(work, "its node was preempted or ran out of time", blameless=True)
-        self.evictions[key_of(work)] += 1
-        if self.evictions[key_of(work)] >= MAX_EVICTIONS:
+        (reached := self.evicted_at[key_of(work)]).append(steps)
+        if len(reached) - reached.index(max(reached)) >= MAX_EVICTIONS:
             name = "the work that trials share" if work.phase == "prepare" else f"trial {work.id}"
             raise SweepError(
-                f"{name} lost its node {MAX_EVICTIONS} times in a row before it had saved a "
-                "checkpoint. Give the workers more time, or have it save checkpoints more often."
+                f"{name} lost its node {MAX_EVICTIONS} times in a row, and got no further. "
+                "Give the workers more time, or have it save checkpoints more often."
             )
 
     def on_tick(self) -> None:
@@ -133,6 +134,7 @@ class Relay:
     def _forget(self, tune_id: str) -> Work | None:
         self.running.pop(tune_id, None)
         self.places.pop(tune_id, None)
+        self.steps.pop(tune_id, None)
         if work := self.work.pop(tune_id, None):
             self.allotment.release(work)
         return work
