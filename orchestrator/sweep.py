@@ -22,7 +22,7 @@ from orchestrator.execution.storage import LocalStorage
 from orchestrator.execution.worker_copies import collect_all
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.folder import WORK, claim
-from orchestrator.ledger.records import TrialRecord
+from orchestrator.ledger.records import Layout, TrialRecord
 from orchestrator.planning import cache_size
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.recording import record_spec, write_manifest
@@ -40,6 +40,8 @@ from trainables.errors import InputError
 logger = logging.getLogger(__name__)
 
 CLOCK_SECONDS = 30.0  # how often the time spent is stored, and so how much a kill can lose
+# Every judgement divides the cores as for so many trials, since scores can depend on threads.
+JUDGED_AT_ONCE = 4
 OVERRUN = 1.07  # at this multiple of the budget, trials that are still running are stopped
 
 
@@ -73,30 +75,37 @@ def run(
 @contextlib.contextmanager
 def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledger]]:
     """Become the driver of its folder, and bring the ledger in line with the spec."""
+    with open_folder(sweep.folder) as ledger:
+        continuation = continue_stored(sweep, ledger, options.accept_changes)
+        reread(continuation.sweep, ledger)
+        record_spec(continuation, ledger)
+        if options.retry_failed:
+            reopen_failed(ledger)
+        yield continuation.sweep, ledger
+
+
+@contextlib.contextmanager
+def open_folder(folder: Path, *, waits: bool = False) -> Iterator[Ledger]:
+    """Become the driver of a sweep's folder. With `waits`, wait for another driver to end."""
     set_defaults()
     cache_size.size_limit()  # a bad value should stop the sweep now, not after its last trial
-    _refuse_vanishing_folder(sweep.folder)
+    _refuse_vanishing_folder(folder)
     try:
-        with claim(sweep.folder), Ledger(sweep.folder, write=True) as ledger:
-            continuation = continue_stored(sweep, ledger, options.accept_changes)
-            reread(continuation.sweep, ledger)
-            record_spec(continuation, ledger)
-            if options.retry_failed:
-                _reopen_failed(ledger)
+        with claim(folder, waits=waits), Ledger(folder, write=True) as ledger:
             try:
-                yield continuation.sweep, ledger
+                yield ledger
             except SweepError as error:
                 with contextlib.suppress(sqlite3.OperationalError):  # the disk may be full
                     ledger.set_facts(stopped=str(error))
                 raise
             finally:
-                collect_all(LocalStorage(sweep.folder.absolute() / WORK))
+                collect_all(LocalStorage(folder.absolute() / WORK))
     except (OSError, sqlite3.OperationalError) as error:
         if is_disk_full(error):
             raise disk_full(error) from error
         if isinstance(error, StorageError):
             raise SweepError(f"{error}\nWhen it works again, run the same command.") from error
-        if trouble := disk_trouble(sweep.folder):
+        if trouble := disk_trouble(folder):
             raise SweepError(trouble) from error
         raise
 
@@ -111,7 +120,7 @@ def _refuse_vanishing_folder(folder: Path) -> None:
         )
 
 
-def _reopen_failed(ledger: Ledger) -> None:
+def reopen_failed(ledger: Ledger) -> None:
     for study in study_states(ledger.layout(), ledger.trials()).values():
         for trial in (trial for trial in study.finished() if trial.state == "failed"):
             trial.rejected = trial.rejected if trial.params else []  # it never found a valid point
@@ -129,24 +138,17 @@ def run_missing(
 ) -> None:
     layout = ledger.layout()
     done, planned = trials_done(study_states(layout, ledger.trials()).values())
-    for notice in layout.notices:
-        logger.warning(notice)
-    resumed = f", of which {done} are done" if done else ""
-    may_grow = layout.most_seeds > layout.seeds or any(
-        study.appeal > study.budget for _, study in layout.studies().values()
-    )
-    more = " The results may call for more." if may_grow and not layout.is_concluded else ""
-    arms = counted(len({arm.name for arm in layout.arms}), "arm")
-    arms += f" in {counted(len(layout.across), 'group')}" if layout.across else ""
-    logger.info("%s: %s, %d trials%s.%s", sweep.folder, arms, planned, resumed, more)
+    if not sweep.is_judged:
+        _announce(sweep, layout, done, planned)
     if done < planned:
         used_since, clock = time.time(), _Clock(ledger, layout.time_budget or math.inf)
+        at_once = JUDGED_AT_ONCE if sweep.is_judged else planned - done
         try:
             clock.check()
             write_manifest(sweep)
             with (
                 stop.listening(),
-                backend.start(sweep, ledger.fact("id"), planned - done, stop) as workers,
+                backend.start(sweep, ledger.fact("id"), at_once, stop) as workers,
             ):
                 clock.started = time.monotonic()  # the first worker may have queued for hours
                 driver = Driver(sweep, ledger, workers.storage, changed, workers.has_gpus)
@@ -162,6 +164,19 @@ def run_missing(
     for name, budget in layout.budgets().items():
         if budget > max(earlier := ledger.fact(f"finished_{name}", []), default=0):
             ledger.set_facts(**{f"finished_{name}": [*earlier, budget]})
+
+
+def _announce(sweep: Sweep, layout: Layout, done: int, planned: int) -> None:
+    for notice in layout.notices:
+        logger.warning(notice)
+    resumed = f", of which {done} are done" if done else ""
+    may_grow = layout.most_seeds > layout.seeds or any(
+        study.appeal > study.budget for _, study in layout.studies().values()
+    )
+    more = " The results may call for more." if may_grow and not layout.is_concluded else ""
+    arms = counted(len({arm.name for arm in layout.arms}), "arm")
+    arms += f" in {counted(len(layout.across), 'group')}" if layout.across else ""
+    logger.info("%s: %s, %d trials%s.%s", sweep.folder, arms, planned, resumed, more)
 
 
 def _drive(

@@ -16,6 +16,7 @@ from orchestrator.cli import (
     compare,
     doctor,
     init,
+    judge,
     log,
     models,
     plan,
@@ -39,6 +40,7 @@ app.command()(init.init)
 app.command()(sweep.sweep)
 app.command()(submit.submit)
 app.command()(submit.cancel)
+app.command()(judge.judge)
 app.command()(plan.plan)
 app.command()(report.report)
 app.command()(compare.compare)

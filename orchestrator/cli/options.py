@@ -39,6 +39,15 @@ StoredCode = Annotated[
     bool,
     Option("--stored-code", help="Go on with the sweep's snapshot, though the code has changed"),
 ]
+Address = Annotated[
+    str | None, Option(envvar="RAY_ADDRESS", help="An existing Ray cluster: host:port or auto")
+]
+Storage = Annotated[str | None, Option(help="A path or S3 URI that all nodes reach")]
+TimeLimit = Annotated[
+    str | None, Option(help="Stop with status 75 after this long: 90s, 45m, 1h30m")
+]
+TrackingUri = Annotated[str | None, Option(envvar="MLFLOW_TRACKING_URI", help="An MLflow server")]
+RetryFailed = Annotated[bool, Option("--retry-failed", help="Run failed trials again")]
 Table = Annotated[
     Path | None, Option("--table", help="A YAML file whose table key shapes table.md and table.tex")
 ]

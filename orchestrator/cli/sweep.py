@@ -2,10 +2,8 @@ import contextlib
 import logging
 import sqlite3
 from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import stdout_reserved
@@ -28,17 +26,11 @@ def sweep(
     overrides: options.Overrides = None,
     settle: options.Settle = None,
     budget: options.Budget = None,
-    address: Annotated[
-        str | None, Option(envvar="RAY_ADDRESS", help="An existing Ray cluster: host:port or auto")
-    ] = None,
-    storage: Annotated[str | None, Option(help="A path or S3 URI that all nodes reach")] = None,
-    time_limit: Annotated[
-        str | None, Option(help="Stop with status 75 after this long: 90s, 45m, 1h30m")
-    ] = None,
-    tracking_uri: Annotated[
-        str | None, Option(envvar="MLFLOW_TRACKING_URI", help="An MLflow server")
-    ] = None,
-    retry_failed: Annotated[bool, Option("--retry-failed", help="Run failed trials again")] = False,
+    address: options.Address = None,
+    storage: options.Storage = None,
+    time_limit: options.TimeLimit = None,
+    tracking_uri: options.TrackingUri = None,
+    retry_failed: options.RetryFailed = False,
     accept_changes: options.AcceptChanges = False,
     stored_code: options.StoredCode = False,
     as_json: options.Json = False,

@@ -68,10 +68,9 @@ class Driver:
         may_run = (
             id_
             for id_, each in self.studies.items()
-            if not each.is_done() or each.study.appeal or each.effort.seeds < self.layout.most_seeds
+            if not each.is_done() or each.study.appeal or self.layout.may_add_seeds(each.effort)
         )
-        configs = [probe for id_ in may_run for probe in sweep.probes[id_]]
-        self.jobs = SharedJobs(sweep.loaded.trainable.jobs(configs, has_gpus))
+        self.jobs = SharedJobs(sweep.jobs(may_run, has_gpus))
         self.stages = SharedStages(sweep)
 
     def next_work(self) -> Work | None:
@@ -80,7 +79,9 @@ class Driver:
             index = self.jobs.take()
             if index is None:
                 return None
-            return self.copies.assign(Work(index, "prepare", self.jobs.all[index]))
+            return self.copies.assign(
+                Work(index, "prepare", self.jobs.all[index]), self.jobs.studies[index]
+            )
         while (trial := self._next_trial()) is not None:
             self.active[trial.id] = _Attempt(trial, pruning.Rungs(self.spec.objective.metric))
             if trial.phase == "search" and not trial.params:

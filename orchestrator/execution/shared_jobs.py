@@ -1,6 +1,7 @@
 """The jobs that trials share, such as the encoder pass. They run before any trial."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepError
@@ -14,8 +15,10 @@ MAX_ATTEMPTS = 3  # at one piece of work whose worker keeps dying, without a new
 
 
 class SharedJobs:
-    def __init__(self, jobs: list[Job]) -> None:
-        self.all = list({digest(job): job for job in jobs}.values())
+    def __init__(self, jobs: Iterable[tuple[str, Job]]) -> None:
+        """Each job comes with a study that has the code to run it."""
+        distinct = {(study, digest(job)): job for study, job in jobs}
+        self.all, self.studies = list(distinct.values()), [study for study, _ in distinct]
         self.waiting = deque(range(len(self.all)))
         self.finished: set[int] = set()
         self.faults: Counter[int] = Counter()

@@ -103,6 +103,9 @@ class Layout(BaseModel):
     def effort_of(self, study: Study) -> Effort:
         return self.efforts.get(study.id) or Effort(study.budget, self.seeds)
 
+    def may_add_seeds(self, effort: Effort) -> bool:
+        return bool(self.question) or effort.seeds < self.most_seeds
+
     def budgets(self) -> dict[str, int]:
         """Return the limits that a user might raise after seeing the table, which the report then
         discloses. Settling allows for any number of seeds."""

@@ -39,6 +39,8 @@ class Version(BaseModel):
     commit: str
     subject: str = ""  # the first line of that commit's message
     is_dirty: bool = False  # whether it differs from that commit
+    changes: dict[str, tuple[int, int]] = {}  # the lines added to and removed from the baseline's
+    diff: str = ""  # the file with those changes, from the sweep's folder
 
 
 class Question(BaseModel):
@@ -59,8 +61,9 @@ class Finding(BaseModel):
     verdict: Verdict
     reason: str = ""  # a key of REASONS in reports/judgement.py
     detail: str = ""  # text that goes with the reason, such as an error
-    arm: str = ""  # that is to blame
-    trial: int | None = None  # that is to blame
+    blamed: str = ""  # candidate or baseline
+    trial: int | None = None  # that crashed
+    output: list[str] = []  # its last lines
     split: str = ""  # on which the figures were measured
     seeds: int = 0
     score: float | None = None
@@ -76,14 +79,15 @@ class Judgement(BaseModel):
     candidate: Version
     baseline: Version
     margin: float | None
-    changes: dict[str, tuple[int, int]]  # the lines added and removed, by file
     started: float
     question: Question | None = None  # None if nothing had to be trained
     finding: Finding | None = None  # None until it has ended
     trials: list[int] = []  # the ids of those that were run for it
     seconds: float = 0.0  # of those trials
     is_confirmed: bool = False  # whether a trial of its confirmation has started
-    scores: dict[str, dict[str, float]] = {}  # the mean of each role on each split
+    studies: list[str] = []  # the ids of the candidate's, and then of the baseline's
+    val: float | None = None  # the candidate's mean score on val, over the seeds of this judgement
+    baseline_val: float | None = None
     notices: list[str] = []
 
     @property
@@ -114,6 +118,8 @@ class Series(BaseModel):
     mode: str = ""
     ruler: Ruler | None = None
     judgements: list[Judgement] = []
+    running: int = 0  # the number of the judgement that last ran trials
+    written: int = 0  # the pages are up to date for so many judgements
 
     def find(self, candidate: str, baseline: str, margin: float | None) -> Judgement | None:
         """Return the judgement of these contents, finished or not."""

@@ -13,6 +13,7 @@ from orchestrator.planning.resolution import Sweep
 from orchestrator.planning.snapshots.continuing import Found, choose_snapshot, watch_outside
 from orchestrator.planning.snapshots.listing import Project, caches, is_in_environment
 from orchestrator.planning.used_files import changed_files
+from orchestrator.planning.versions import changed_inputs
 from trainables.digests import digest, path_digest
 from trainables.errors import InputError
 
@@ -29,6 +30,8 @@ class Continuation:
 
 def continue_stored(sweep: Sweep, ledger: Ledger, accept_changes: bool) -> Continuation:
     """Arms may come, go, move and be renamed. But a stored arm may not quietly become another."""
+    if ledger.fact("series") and not sweep.is_judged:
+        raise InputError(f"{sweep.folder} holds a series of judgements. Choose another --name.")
     trainable = sweep.loaded.trainable
     stored = {id_: Identity.read(i, trainable) for id_, i in ledger.fact("identities", {}).items()}
     # Trials without a score hold nothing to compare. So their code may be mended, and then the
@@ -54,6 +57,8 @@ def continue_stored(sweep: Sweep, ledger: Ledger, accept_changes: bool) -> Conti
                 f"this spec's:{_listed(differences)}\nUndo the change to resume (the stored spec "
                 f"is {sweep.folder / 'spec.yaml'}), or start a new sweep with --name or --out."
             )
+        if old.code != new.code:  # another version is another study
+            continue
         old_ids[new_id] = old_id
         changes += _input_changes(old, new, sweep)
     changes = list(dict.fromkeys(changes))
@@ -84,8 +89,11 @@ def _compare_files(
     root, listed, named = trainable.folder, sweep.loaded.watch, []
     if not trainable.is_built_in:
         project = project_of(sweep)
-        keeps_code = sweep.stored_code or sweep.identities.keys() <= sweep.snapshots.keys()
-        found = choose_snapshot(project, ledger, keeps_code=keeps_code, has_results=has_results)
+        if sweep.working_tree:
+            found = Found(sweep.snapshot, [], changed_inputs(sweep.working_tree, ledger))
+        else:
+            keeps_code = sweep.stored_code
+            found = choose_snapshot(project, ledger, keeps_code=keeps_code, has_results=has_results)
         assert found.snapshot
         root, trees = Path(found.snapshot.root), [*map(found.snapshot.path, found.snapshot.trees)]
         shared = [*project.share, *map(found.snapshot.path, found.snapshot.shared)]

@@ -33,6 +33,7 @@ class Identity(BaseModel):
     objective: Objective
     sampler: str | None  # None with nothing to search
     pruner: str | None
+    code: str = ""  # of a version. Other studies share the snapshot of their sweep.
 
     @model_validator(mode="after")
     def _without_side_metrics(self) -> "Identity":
@@ -41,7 +42,7 @@ class Identity(BaseModel):
         return self
 
     @classmethod
-    def of(cls, space: ConfigSpace, fetched: list[FetchedConfig]) -> "Identity":
+    def of(cls, space: ConfigSpace, fetched: list[FetchedConfig], code: str = "") -> "Identity":
         spec, trainable = space.loaded.spec, space.loaded.trainable
         for path in (path for path in paths_in(fetched) if not path.exists()):
             raise InputError(f"{path} does not exist")
@@ -56,19 +57,22 @@ class Identity(BaseModel):
             objective=spec.objective,
             sampler=spec.sampler if space.ranges else None,
             pruner=spec.pruner if space.ranges else None,
+            code=code,
         )
 
     @classmethod
     def read(cls, stored: dict[str, Any], trainable: Trainable) -> "Identity":
         """Read a stored identity, without the default settings that older releases kept."""
+        if stored.get("code"):  # another version has other hooks
+            return cls.model_validate(stored)
         return cls.model_validate(stored | {"settings": trainable.identity(stored["settings"])})
 
     def key(self) -> str:
-        return digest(self.model_dump())[:12]
+        return digest(self.model_dump(exclude=None if self.code else {"code"}))[:12]
 
     def spec_differences(self, new: "Identity") -> Iterator[str]:
-        """Yield each field that differs, but for the revision, the contents of files, and ranges
-        that have only become wider."""
+        """Yield each field that differs, but for the code, the contents of files, and ranges that
+        have only become wider."""
         wider = {
             key: searched
             for key, searched in new.search.items()
@@ -81,7 +85,7 @@ class Identity(BaseModel):
             yield f"{name.lstrip()} was {was}, and is now {now}"
 
     def _fields(self) -> dict[str, str]:
-        named = self.model_dump(exclude={"version", "revision", "settings", "search", "files"})
+        named = self.model_dump(include={"trainable", "seed", "objective", "sampler", "pruner"})
         named |= {f"search.{key}": searched for key, searched in self.search.items()}
         # The space keeps a setting called "seed" apart from the spec's.
         fields = self.settings | {f" {name}": value for name, value in named.items()}

@@ -119,6 +119,7 @@ def results_of(layout: Layout, states: States, ledger: Ledger, *, with_curves: b
                 *(arm.name, arm.ablated, arm.settings),
                 studies=[studies[study.id] for study in arm.studies],
                 group=arm.group,
+                version=arm.version,
             )
             for arm in layout.active_arms
         ],

@@ -16,6 +16,7 @@ from orchestrator.planning.snapshots import git
 from orchestrator.planning.snapshots.copy import run_hooks_from
 from orchestrator.planning.snapshots.listing import project_root
 from orchestrator.planning.snapshots.snapshot import store
+from orchestrator.planning.versions import write_diff
 from trainables.digests import path_digest
 from trainables.folders import replace_file
 
@@ -36,6 +37,8 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
     ]
     for snapshot in filter(None, [sweep.snapshot, *sweep.snapshots.values()]):
         store(snapshot, sweep.folder)
+    for name, diff in sweep.diffs.items():
+        write_diff(sweep.folder / name, diff)
     where = {"sweep_folder": str(sweep.folder.resolve())}
     disturbed = [] if changes else ledger.fact("disturbed_trials", [])
     for trial in (ledger.trial(id_) for id_ in disturbed):  # their data changed as they ran
@@ -50,6 +53,7 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
         identities=identities | {id_: new.model_dump() for id_, new in sweep.identities.items()},
         accepted_changes=accepted,
         snapshot=sweep.snapshot and sweep.snapshot.as_json() | where,
+        working_tree=sweep.working_tree and sweep.working_tree.as_json(),
         watched=continuation.watched,
         disturbed_trials=disturbed,
         stopped="",
@@ -57,7 +61,7 @@ def record_spec(continuation: Continuation, ledger: Ledger) -> None:
     for path in (Path(name) for name in sweep.loaded.spec.share if not Path(name).suffix):
         if not path.exists():  # or a script could not make it through the link in its copy
             path.mkdir(parents=True)
-    if sweep.snapshot:
+    if sweep.snapshot and not sweep.working_tree:  # each version is in its copy already
         run_hooks_from(
             sweep.snapshot, sweep.snapshot.archive(sweep.folder.absolute()), sweep.loaded.trainable
         )

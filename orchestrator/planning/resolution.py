@@ -3,7 +3,7 @@
 import functools
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ from orchestrator.planning.identity import Identity
 from orchestrator.planning.placement import Needs
 from orchestrator.planning.snapshots.continuing import stored_code
 from orchestrator.planning.snapshots.snapshot import Snapshot
+from orchestrator.planning.versions import Checkout, Repository, package_notices
 from orchestrator.search.widening import legal_limits
-from orchestrator.spec.arms import across_hints, baseline_name, list_arms
+from orchestrator.spec import limits
+from orchestrator.spec.arms import across_hints, baseline_name, list_arms, value_name
 from orchestrator.spec.config_spaces import (
     ConfigSpace,
     blaming,
@@ -24,9 +26,9 @@ from orchestrator.spec.config_spaces import (
     seed_range,
 )
 from orchestrator.spec.durations import parse_duration
-from orchestrator.spec.load import LoadedSpec, load_spec
-from trainables.contract import FetchedConfig
-from trainables.errors import DataUnavailableError, InputError
+from orchestrator.spec.load import LoadedSpec, load_spec, read_outline
+from trainables.contract import FetchedConfig, Job
+from trainables.errors import DataUnavailableError, InputError, suggest
 from trainables.hook_process import HookProcess
 from trainables.keys import Config, flatten
 from trainables.trainable import DEFAULT_MEMORY
@@ -55,6 +57,10 @@ class Request:
     budget: str | float | None = None
     stored_code: bool = False  # go on with the sweep's snapshot, whatever the project holds now
 
+    def folder(self, name: str) -> Path:
+        name += ("-sample" if self.sample else "") + ("-quick" if self.quick else "")
+        return self.out.expanduser() / name
+
     def command(self, folder: Path, sample: bool) -> str:
         stored = not isinstance(self.spec, Path)  # a mapping can only be rerun from its copy
         words = ["orchestrate", "sweep", str(folder / "spec.yaml" if stored else self.spec)]
@@ -80,6 +86,9 @@ class Sweep:
     stored_code: bool = False
     snapshot: Snapshot | None = None  # of a user's code, once continue_stored has chosen it
     snapshots: dict[str, Snapshot] = field(default_factory=dict)  # of the studies with their own
+    working_tree: Snapshot | None = None  # with versions, which all take their data from it
+    diffs: dict[str, str] = field(default_factory=dict)  # of the versions, by their file's name
+    is_judged: bool = False  # its two versions are those of a judgement
 
     def snapshot_of(self, study_id: str | None) -> Snapshot | None:
         return self.snapshots.get(study_id or "", self.snapshot)
@@ -91,6 +100,16 @@ class Sweep:
 
     def all_probes(self) -> list[FetchedConfig]:
         return [probe for probes in self.probes.values() for probe in probes]
+
+    def jobs(self, study_ids: Iterable[str], has_gpus: bool) -> Iterator[tuple[str, Job]]:
+        """Yield the jobs that these studies share, each with a study of its version of the code."""
+        by_code: dict[str, list[str]] = {}
+        for id_ in study_ids:
+            by_code.setdefault(self.identities[id_].code, []).append(id_)
+        for ids in by_code.values():
+            configs = [probe for id_ in ids for probe in self.probes[id_]]
+            jobs = self.spaces[ids[0]].loaded.trainable.jobs(configs, has_gpus)
+            yield from ((ids[0], job) for job in jobs)
 
     def needs(self, has_gpus: bool) -> Needs:
         """Return the needs of the most demanding arm, since all workers have one shape."""
@@ -117,29 +136,123 @@ class Sweep:
 def resolve(request: Request) -> Sweep:
     """Finds every mistake that can be found without training. Starts nothing, and writes nothing
     but downloads."""
+    outline = read_outline(request.spec, request.overrides, request.name)
+    if not outline.versions:
+        stored = functools.partial(_stored_code, request) if request.stored_code else None
+        return _resolve(request, stored)
+    repository = Repository(outline, request.folder(outline.name))
+    checkouts, notices = repository.for_sweep(keeps_working_tree=request.stored_code)
+    repository.refuse_tampering(checkouts)
+    sweep = resolve_versions(request, repository, {each.version.ref: each for each in checkouts})
+    sweep.layout.notices += notices
+    if (named := sweep.loaded.spec.baseline) is not None:
+        sweep.layout.baseline = _baseline_among_versions(sweep, value_name(named))
+    base = next(arm.version for arm in sweep.layout.arms if arm.name == sweep.layout.baseline)
+    [baseline] = (each for each in checkouts if each.version == base)
+    compared = {each.version.ref: each.against(baseline) for each in checkouts}
+    for arm in sweep.layout.arms:
+        arm.version = arm.version and compared[arm.version.ref].version
+    sweep.layout.notices += [n for each in compared.values() for n in package_notices(each.version)]
+    return replace(sweep, diffs={c.version.diff: c.diff for c in compared.values() if c.diff})
+
+
+class VersionError(InputError):
+    """The spec cannot be loaded with one version of the code, though it can with another."""
+
+    def __init__(self, checkout: Checkout, cause: str) -> None:
+        super().__init__(f'in "{checkout.version.ref}": {cause}')
+        self.checkout, self.cause = checkout, cause
+
+
+def resolve_versions(
+    request: Request, repository: Repository, checkouts: Mapping[str, Checkout]
+) -> Sweep:
+    """Return the spec's arms for each of these versions, by name. Each has its own hooks."""
+    sweeps, errors = {}, []
+    for name, checkout in checkouts.items():
+        try:
+            sweeps[name] = _resolve(request, checkout.process, checkout.version.code)
+            repository.check_holds(sweeps[name].loaded)
+        except InputError as error:
+            errors.append(VersionError(checkout, str(error)))
+    if errors:
+        is_the_spec = len(errors) == len(checkouts) and len({e.cause for e in errors}) == 1
+        raise InputError(errors[0].cause) if is_the_spec else errors[0]
+    arms = [
+        _of_version(arm, name, checkouts[name], is_alone=not arm.ablated and arm.name == "base")
+        for group in next(iter(sweeps.values())).layout.across or [""]
+        for name, sweep in sweeps.items()
+        for arm in sweep.layout.arms
+        if arm.group == group
+    ]
+    first = next(iter(sweeps.values()))
+    if len(arms) > limits.MAX_ARMS:
+        message = f"this makes {len(arms):,} arms, and the limit is {limits.MAX_ARMS:,}"
+        raise first.loaded.places.error(message, "versions")
+    notices = list(dict.fromkeys(n for sweep in sweeps.values() for n in sweep.layout.notices))
+    by_id: dict[str, Any] = {
+        part: {id_: each for sweep in sweeps.values() for id_, each in getattr(sweep, part).items()}
+        for part in ("spaces", "identities", "probes")
+    }
+    return replace(
+        first,
+        layout=first.layout.model_copy(
+            update={"arms": arms, "baseline": arms[0].name, "notices": notices}
+        ),
+        snapshot=next(iter(checkouts.values())).snapshot,
+        snapshots={id_: checkouts[name].snapshot for name in sweeps for id_ in sweeps[name].spaces},
+        working_tree=repository.working,
+        **by_id,
+    )
+
+
+def _of_version(arm: ArmLayout, name: str, checkout: Checkout, *, is_alone: bool) -> ArmLayout:
+    """Return the arm as one of a version. With `ablate`, the version is one more key of a grid."""
+    key = "code version" if "version" in arm.ablated else "version"
+    ablated = {key: name} | arm.ablated if arm.ablated or is_alone else {}
+    own = f"{next(iter(arm.ablated))}={arm.name}" if len(arm.ablated) == 1 else arm.name
+    update = {"name": name if is_alone else f"{name}, {own}", "ablated": ablated}
+    return arm.model_copy(update=update | {"version": checkout.version})
+
+
+def _baseline_among_versions(sweep: Sweep, named: str) -> str:
+    """Return the first arm that has this name, this version, or this name within its version."""
+    for arm in sweep.layout.arms:
+        ref = arm.version.ref if arm.version else ""
+        own = arm.name.removeprefix(f"{ref}, ")
+        if named in (arm.name, ref, own) or (len(arm.ablated) == 2 and own.endswith(f"={named}")):
+            return arm.name
+    names = [arm.name for arm in sweep.layout.arms]
+    message = f'the baseline "{named}" is no arm. {suggest(named, names)}'
+    raise sweep.loaded.places.error(message, "baseline")
+
+
+def _resolve(
+    request: Request, process: Callable[[str], HookProcess] | None, code: str = ""
+) -> Sweep:
+    """Resolve the spec with the code that `process` imports. `code` is a version's digest."""
     flags = {"settle.margin": request.settle, "budget": request.budget}
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
-    stored = functools.partial(_stored_code, request) if request.stored_code else None
-    loaded = load_spec(request.spec, [*request.overrides, *given], request.name, stored)
+    loaded = load_spec(request.spec, [*request.overrides, *given], request.name, process)
     arms = list_arms(loaded.spec, loaded.places)
-    baseline = baseline_name(loaded.spec, arms, loaded.places)
+    baseline = arms[0].name if code else baseline_name(loaded.spec, arms, loaded.places)
     spaces = list_spaces(loaded, arms)
-    check_table(loaded, spaces)
+    if not code:  # the table names arms that only all versions together have
+        check_table(loaded, spaces)
     if request.quick:
         spaces = scale_down(loaded, spaces)
     data_dir = _data_dir(request, loaded)
     try:
-        return _fetch(request, loaded, spaces, baseline, data_dir, request.sample)
+        return _fetch(request, loaded, spaces, baseline, data_dir, request.sample, code)
     except DataUnavailableError as error:
         if loaded.spec.offline != "sample":
             raise
         logger.warning("%s\nGoing on with the sample, as the spec says offline: sample.", error)
-        return _fetch(request, loaded, spaces, baseline, None, sample=True)
+        return _fetch(request, loaded, spaces, baseline, None, sample=True, code=code)
 
 
 def _stored_code(request: Request, name: str) -> HookProcess:
-    name += ("-sample" if request.sample else "") + ("-quick" if request.quick else "")
-    return stored_code(request.out.expanduser() / name)
+    return stored_code(request.folder(name))
 
 
 def _data_dir(request: Request, loaded: LoadedSpec) -> Path | None:
@@ -163,15 +276,17 @@ def _fetch(
     baseline: str,
     data_dir: Path | None,
     sample: bool,
+    code: str,
 ) -> Sweep:
     loaded = spaces[0].loaded  # which --quick may have scaled down
     spec, by_id, identities, probes = loaded.spec, {}, {}, {}
     arms: dict[tuple[str, str], ArmLayout] = {}
     is_compared = len({space.arm.name for space in spaces}) > 1
+    is_compared |= bool(code) and len(spec.versions) != 1
     for space in spaces:
         with blaming(loaded, space.arm):
             fetched = [loaded.trainable.fetch(probe, data_dir, sample) for probe in space.probes]
-            identity = Identity.of(space, fetched)
+            identity = Identity.of(space, fetched, code)
         id_ = identity.key()
         by_id[id_], identities[id_], probes[id_] = space, identity, fetched
         study = Study(

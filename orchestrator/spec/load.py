@@ -20,6 +20,7 @@ from orchestrator.spec.model import Spec, validate
 from orchestrator.spec.shipped import locate_spec
 from orchestrator.spec.table_style import TableStyle
 from trainables.command.program import Program
+from trainables.digests import digest
 from trainables.errors import InputError
 from trainables.hook_process import HookProcess
 from trainables.keys import flatten, nest
@@ -68,13 +69,8 @@ def load_spec(
     stored_code: Callable[[str], HookProcess] | None = None,
 ) -> LoadedSpec:
     """`stored_code` takes the sweep's name, and gives a process in a copy of its snapshot."""
-    if isinstance(source, Path):
-        label, stem, stack = str(source), source.stem, layers.file_layers(locate_spec(source))
-    else:
-        label, stem, stack = "spec", "sweep", layers.with_ancestors(_mapping_layer(source))
-    folder, own = stack[-1].folder, len(stack)
-    stack += [layers.override_layer(override, folder) for override in overrides]
-    name = str(name or _written_name(stack, stem))
+    label, name, stack = _read_layers(source, overrides, name)
+    folder, own = stack[-1].folder, len(stack) - len(overrides)
     trainable = user_code.find(stack, folder, stored_code(name) if stored_code else HookProcess())
     if isinstance(trainable, Program):
         stack = with_config_groups(stack)
@@ -98,6 +94,56 @@ def load_spec(
     check_settings(spec, places, is_function=is_function)
     spec = user_code.settled(spec, trainable, stack, places)
     return LoadedSpec(spec, places, folder, trainable, inherited, overridden)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a spec says of its project, which can be known without importing the user's code."""
+
+    name: str
+    places: Places
+    folder: Path
+    keys: frozenset[str]  # that it sets
+    digest: str  # of all that it sets
+    versions: list[str]
+    workdir: Path | None
+    share: list[Path]
+    watch: list[Path]
+    protect: list[Path]
+
+    @property
+    def has_own_code(self) -> bool:
+        return bool(self.keys & {"command", "trainable"})
+
+
+def read_outline(
+    source: Path | Mapping[str, Any], overrides: Sequence[str] = (), name: str | None = None
+) -> Outline:
+    label, name, stack = _read_layers(source, overrides, name)
+    paths = [user_code.paths_under(stack, key) for key in ("workdir", "share", "watch", "protect")]
+    document, places = layers.stack(stack, label)
+    versions = document.get("versions", [])
+    if isinstance(versions, list) and not all(isinstance(ref, str) for ref in versions):
+        message = "put a version in quotes if YAML would read it as a number, such as 1.10"
+        raise places.error(message, "versions")
+    spec = validate({"name": name, "versions": versions}, places)
+    _check_values(spec, places)
+    keys = frozenset(key for key, value in document.items() if value)
+    contents = digest(json.dumps(document, default=str))
+    workdir, folder = next(iter(paths[0]), None), stack[-1].folder
+    return Outline(name, places, folder, keys, contents, spec.versions, workdir, *paths[1:])
+
+
+def _read_layers(
+    source: Path | Mapping[str, Any], overrides: Sequence[str], name: str | None
+) -> tuple[str, str, list[layers.SpecLayer]]:
+    """Return what messages call the spec, the sweep's name, and the spec's layers."""
+    if isinstance(source, Path):
+        label, stem, stack = str(source), source.stem, layers.file_layers(locate_spec(source))
+    else:
+        label, stem, stack = "spec", "sweep", layers.with_ancestors(_mapping_layer(source))
+    stack += [layers.override_layer(override, stack[-1].folder) for override in overrides]
+    return label, str(name or _written_name(stack, stem)), stack
 
 
 def _written_name(stack: Sequence[layers.SpecLayer], default: str) -> Any:
@@ -155,6 +201,8 @@ def _check_values(spec: Spec, places: Places) -> None:
         raise places.error(message, "objective.metric")
     if len(set(spec.named_seeds)) < len(spec.named_seeds):
         raise places.error("a seed is listed twice, and would count as two replicates", "seeds")
+    if len(set(spec.versions)) < len(spec.versions):
+        raise places.error("a version is listed twice", "versions")
     if (gpu := spec.resources.gpu) and gpu > 1 and not gpu.is_integer():
         raise places.error("more than one GPU per trial must be a whole number", "resources.gpu")
     for key in ("trial_time_limit", "budget"):

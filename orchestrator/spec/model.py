@@ -84,6 +84,10 @@ class Spec(_Strict):
     """How several ablate keys combine."""
     arms: dict[str, dict[str, Any]] = {}
     """Named arms, each with overrides of base and perhaps its own search."""
+    versions: list[str] = Field([], max_length=limits.MAX_ARMS)
+    """Git refs of your code, each of which is an arm. "." is the working tree."""
+    protect: list[str] = []
+    """Files and folders in which no version may differ from the baseline."""
     baseline: Any = None
     """The arm that the others are compared with. By default the first."""
     search: dict[str, Any] = {}

@@ -29,6 +29,12 @@ def _path(name: str, layer: SpecLayer) -> Path:
     return Path(os.path.normpath(layer.folder.absolute() / Path(name).expanduser()))
 
 
+def paths_under(stack: Sequence[SpecLayer], key: str) -> list[Path]:
+    """Return the path or paths that a key gives, each from the folder of the file that has it."""
+    value, layer = _latest(stack, key)
+    return [_path(name, layer) for name in ([value] if isinstance(value, str) else value or [])]
+
+
 def find(stack: Sequence[SpecLayer], folder: Path, process: HookProcess) -> Trainable:
     """Return what the spec's trials run. `folder` is the spec's. A user's code is looked for and
     imported where `process` works: in the project, or in a copy of a snapshot."""
@@ -61,13 +67,12 @@ def settled(spec: Spec, trainable: Trainable, stack: Sequence[SpecLayer], places
     if spec.reuse and spec.command:
         raise places.error("a command starts anew for each trial, so reuse has no effect", "reuse")
     for key in (
-        key for key in ("workdir", "share") if getattr(spec, key) and trainable.is_built_in
+        key
+        for key in ("workdir", "share", "protect")
+        if getattr(spec, key) and trainable.is_built_in
     ):
         raise places.error(f"{key} has no effect on minBERT", key)
-    paths = {
-        key: [_path(name, _latest(stack, key)[1]) for name in getattr(spec, key)]
-        for key in ("watch", "share")
-    }
+    paths = {key: paths_under(stack, key) for key in ("watch", "share", "protect")}
     for path in (path for path in paths["watch"] if not path.exists()):
         raise places.error(f"watch: there is no {path}", "watch")
     for path in paths["share"]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.ledger.gpu_use import GpuUse
 from orchestrator.ledger.records import Look
+from orchestrator.ledger.series import Version
 from orchestrator.spec.arms import arm_label
 from orchestrator.spec.table_style import TableStyle
 from orchestrator.verdicts.looks import Looks
@@ -97,6 +98,7 @@ class ArmResult:
     cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # from compare, by flag
     # From compare, by metric: the variance that choosing its settings adds.
     luck: Mapping[str, float] = field(default_factory=dict)
+    version: Version | None = None  # of the code, with its changes against the baseline
 
     @property
     def label(self) -> str:

@@ -79,7 +79,7 @@ class _Case:
             if len(shared) < 2:
                 continue
             if self._ignores_seed(pair[1], others):
-                return Finding(verdict="ignores-seed", arm=pair[1].name)
+                return Finding(verdict="ignores-seed", blamed="baseline")
             ours, theirs = (np.array([each[n] for n in shared]) for each in (own, others))
             known = np.array(list(others.values()))
             found = _screen_finding(ours, theirs, known)
@@ -91,7 +91,7 @@ class _Case:
                 if is_deaf or self.question.margin is not None:
                     continue
             elif is_deaf:
-                return Finding(verdict="ignores-seed", arm=pair[0].name)
+                return Finding(verdict="ignores-seed", blamed="candidate")
             if is_alike:
                 return found.model_copy(update={"verdict": "identical", "low": 0.0, "high": 0.0})
             gains, best = self.sign * (ours - theirs), self._ends(found)[1]
@@ -112,7 +112,7 @@ class _Case:
                 return self._appeals(pair[:1], gap=max(-gains.mean(), 0)) or dropped
             if is_promising:
                 return self._appeals(pair, gap=0)
-        return _blame(pair[1], "diverged")
+        return self._blame(pair[1], "diverged")
 
     def confirm(self) -> Finding | Needs:
         question, looks = self.question, looks_up_to(len(self.question.fresh))
@@ -155,7 +155,7 @@ class _Case:
                 return _ended(found, "worse")
             if seeds == max(looks) or hoped < _reach(at_last, theirs, rate):
                 return self._without_hope(found, delta, ours, theirs)
-        return _blame(pair[1], "diverged")
+        return self._blame(pair[1], "diverged")
 
     def _without_hope(
         self, found: Finding, delta: Estimate, ours: Tuning, theirs: Tuning
@@ -181,20 +181,35 @@ class _Case:
         candidate, baseline = _with_only(self.arms[0], own), _with_only(self.arms[1], others)
         for arm in (baseline, candidate):
             if any(map(search_found_nothing, arm.studies)):
-                return _blame(arm, "failed")
+                return self._blame(arm, "failed")
         for arm, numbers in ((candidate, own), (baseline, others)):
             if any(len(study.replicates) < len(numbers) for study in arm.studies):
                 return Needs({candidate.name: own, baseline.name: others})
         for arm in (baseline, candidate):
             if any(trial.state == "failed" for trial in _replicates(arm)):
-                return _blame(arm, "failed")
+                return self._blame(arm, "failed")
         # Seeds at which the baseline diverges are left out, which can only flatter the baseline.
         lost = {t.number for t in _replicates(baseline) if t.state == "diverged"}
         for trial in _replicates(candidate):
             if trial.state == "diverged" and trial.number not in lost:
-                found = _blame(candidate, "diverged").model_copy(update={"verdict": "worse"})
+                found = self._blame(candidate, "diverged").model_copy(update={"verdict": "worse"})
                 return self._appeals([candidate], gap=math.inf) or found
         return candidate, baseline
+
+    def _role(self, arm: ArmResult) -> str:
+        return "baseline" if arm.name == self.question.baseline else "candidate"
+
+    def _blame(self, arm: ArmResult, state: str) -> Finding:
+        """Return the finding for an arm that cannot run, with its first trial in this state."""
+        trials = [*_replicates(arm), *(trial for study in arm.studies for trial in study.search)]
+        trial = next((each for each in trials if each.state == state), trials[0])
+        return Finding(
+            verdict="crashed",
+            reason="diverged" if trial.state == "diverged" else "failed",
+            detail=trial.error,
+            blamed=self._role(arm),
+            trial=int(trial.id),
+        )
 
     def _split(self, baseline: ArmResult) -> str:
         key = f"heldout/{self.results.metric}"
@@ -224,14 +239,14 @@ class _Case:
             or set(other.seeds) - set(own.seeds)
             or bool(other.tasks) > bool(own.tasks)
         ):
-            return Finding(verdict="refused", reason="scoring", arm=own.arm.name)
+            return Finding(verdict="refused", reason="scoring", blamed="candidate")
         if learned_nothing(own):
-            return Finding(verdict="no-gain", reason="collapsed", arm=own.arm.name)
+            return Finding(verdict="no-gain", reason="collapsed", blamed="candidate")
         for cell in (own, other):
             if self._ignores_seed(cell.arm, _val_scores(cell.arm)):
-                return Finding(verdict="ignores-seed", arm=cell.arm.name)
+                return Finding(verdict="ignores-seed", blamed=self._role(cell.arm))
         if all(is_constant(cell.measurement.scores) for cell in (own, other)):
-            return Finding(verdict="ignores-seed", arm=own.arm.name)
+            return Finding(verdict="ignores-seed", blamed="candidate")
         return None
 
     def _tuning(self, cell: Cell, gap: float) -> Tuning:
@@ -296,16 +311,6 @@ def _val_scores(arm: ArmResult) -> dict[int, float]:
             found.setdefault(trial.number, []).append(trial.objective)
     parts = len(arm.studies)
     return {n: sum(found[n]) / parts for n in sorted(found) if len(found[n]) == parts}
-
-
-def _blame(arm: ArmResult, state: str) -> Finding:
-    """Return the finding for an arm that cannot run, with its first trial in this state."""
-    trials = [*_replicates(arm), *(trial for study in arm.studies for trial in study.search)]
-    trial = next((each for each in trials if each.state == state), trials[0])
-    reason = "diverged" if trial.state == "diverged" else "failed"
-    return Finding(
-        verdict="crashed", reason=reason, detail=trial.error, arm=arm.name, trial=int(trial.id)
-    )
 
 
 @dataclass(frozen=True)

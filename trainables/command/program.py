@@ -102,10 +102,13 @@ class Program(Trainable):
         left = (key for key in rest if not (has_flags and isinstance(rest[key], bool)))
         return {key: f"the command has neither {{{key}}} nor {{args}}" for key in left}
 
+    def takes_seed(self, configs: Sequence[Config]) -> bool:
+        is_set = all("{seed}" in flatten(config).values() for config in configs)
+        return is_set or "seed" in placeholders(self.words)
+
     def warnings(self, configs: Sequence[Config]) -> list[str]:
         found = []
-        is_set = all("{seed}" in flatten(config).values() for config in configs)
-        if "seed" not in placeholders(self.words) and not is_set:
+        if not self.takes_seed(configs):
             found.append(
                 "The command has no {seed}, so it never gets one. Its replicates are either all "
                 "alike or not paired across arms, and cannot be repeated."
