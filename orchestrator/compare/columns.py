@@ -10,7 +10,7 @@ from orchestrator.compare.sources import short_name
 
 # Each pattern is matched against the whole of `words(column)`.
 SEED = re.compile(r"(.* )?(seed|random state)")
-STEP = re.compile(r"(.* )?(epoch|step|iter|iteration)|time ?steps? total")
+STEP = re.compile(r"((train|trainer|training|global|current) )*(epoch|step|iter|iteration)")
 FOLD = re.compile(r"(.* )?(fold|split)")
 IDENTIFIER = re.compile(
     r"(run|trial|(slurm )?job|exp|experiment|rep|repeat|replicate)( (id|no|number|index|name))?"
@@ -22,11 +22,9 @@ BOOKKEEPING = re.compile(
     r"|(datetime|date|time) (start|end|complete)|host|hostname|node|user|notes?|comments?|sweep"
     r"|wandb( .*)?|(.* )?(throughput|flos|flops|per sec|per second)"
 )
-OUTCOME = re.compile(r"(best|final|last) .*")
-ON_A_SPLIT = re.compile(r"(.* )?(val|valid|validation|dev|eval|test|heldout)( .*)?")
+OUTCOME = re.compile(r"(best|final|last|stop|stopped) (epoch|step|iter|iteration)")
+EVALUATED = re.compile(r"(.* )?(val|valid|validation|dev|eval|test|heldout|best|final)( .*)?")
 MEASUREMENT = re.compile(r"(.* )?(score|norm|memory|mem|speed)")
-# W&B and TensorBoard group logged values by their split, as in train/grad_norm.
-LOGGED = re.compile(r"(metrics|tags\.mlflow)\..*|(?i:train|val|valid|validation|eval|test)/.*")
 SUMMARY_WORD = re.compile(
     r"(?i)(mean|avg|average|median|std|stdev|std\.? ?dev|sd|se|sem|var|variance|min|max|best"
     r"|total|sum|all|count|ensemble)[.:]?"

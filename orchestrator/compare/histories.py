@@ -37,7 +37,9 @@ def score_logs(source: Source, request: Request, steps: Sequence[Condition]) -> 
     for column in columns:
         if rows and not steps and not any(r.logged and column in r.logged.scores for r in rows):
             advice = suggest(column, known) if (known := logged_names(source)) else ""
-            raise InputError(f"no run in {source.label} logs {quoted(column)}. {advice}".strip())
+            raise InputError(
+                f"{source.label}: no run has logged {quoted(column)}. {advice}".strip()
+            )
     return replace(source, columns=[*source.columns, *columns], rows=rows)
 
 

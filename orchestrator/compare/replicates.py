@@ -84,27 +84,33 @@ class ReplicateRule:
     def _is_explained(self, column: str, runs: Sequence[Run], seeded: bool, in_seed: bool) -> bool:
         """`in_seed` says whether runs with the same seed differ in the column."""
         cells = _filled(column, runs)
-        if column == SOURCE or (is_named(column, names.OUTCOME) and numeric_labels(cells)):
+        if not cells or column == SOURCE or is_named(column, names.OUTCOME):
             return True
         if is_named(column, names.STEP):  # where each run stopped, if it is clear what a run is
-            return not in_seed and (seeded or _have_identifiers(runs))
+            return not in_seed and not _all_recur(cells) and (seeded or _have_identifiers(runs))
         if is_named(column, names.SEED):
             return not in_seed
-        if names.LOGGED.fullmatch(column):
+        if column.startswith(("metrics.", "tags.mlflow.")):
             return True
         if any(map(names.SUMMARY_WORD.fullmatch, cells)):
             return False
         if is_named(column, names.BOOKKEEPING):
             return True
-        is_identifier = is_named(column, names.IDENTIFIER) and _are_distinct(cells)
-        if is_identifier and (column in self.own or _differ_only_in_digits(cells)):
-            return True
-        if self.request.settings and _mostly_distinct(cells):
-            return True
-        if numeric_labels(cells):
-            return _is_result(column, cells)
-        if seeded and all(run.seed in str(run.others.get(column)) for run in runs):
-            return _are_distinct(cells) or column in self.own  # such as out/seed-3
+        if numeric_labels(cells) and not is_named(column, names.IDENTIFIER):
+            # Whoever passes --setting has named what a search drew anew for each run.
+            seldom_recurs = 3 * len(set(cells)) > 2 * len(runs)
+            return _is_result(column, cells, seldom_recurs) or (
+                seldom_recurs and bool(self.request.settings)
+            )
+        return len(set(cells)) == len(runs) and self._names_runs(column, runs, seeded)
+
+    def _names_runs(self, column: str, runs: Sequence[Run], seeded: bool) -> bool:
+        """Tell whether a column with another text for each of these runs only names them."""
+        cells = _filled(column, runs)
+        if is_named(column, names.IDENTIFIER):
+            return column in self.own or len({re.sub(r"\d+", "", cell) for cell in cells}) == 1
+        if seeded and all(run.seed in cell for run, cell in zip(runs, cells, strict=True)):
+            return True  # such as out/seed-3
         return column in self.own and (seeded or is_named(column, names.LOCATION))
 
     def _advice(self, columns: Sequence[str], runs: Sequence[Run]) -> str:
@@ -220,14 +226,6 @@ def _are_distinct(cells: Sequence[str]) -> bool:
     return len(set(cells)) == len(cells)
 
 
-def _differ_only_in_digits(cells: Sequence[str]) -> bool:
-    return len({re.sub(r"\d+", "", cell) for cell in cells}) == 1
-
-
-def _mostly_distinct(cells: Sequence[str]) -> bool:
-    return 3 * len(set(cells)) > 2 * len(cells)
-
-
 def _all_recur(cells: Sequence[str]) -> bool:
     """Tell whether every value occurs more than once, as the values of a setting do."""
     return min(Counter(cells).values(), default=0) > 1
@@ -238,14 +236,16 @@ def _have_identifiers(runs: Sequence[Run]) -> bool:
     return any(len(_values(column, runs)) == len(runs) for column in columns)
 
 
-def _is_result(column: str, cells: Sequence[str]) -> bool:
+def _is_result(column: str, cells: Sequence[str], seldom_recurs: bool) -> bool:
     """Tell whether a column of numbers was measured: `val_acc` was, but not `test_size`."""
     if column.startswith("params."):
         return False
-    on_a_split = is_named(column, names.ON_A_SPLIT)
+    is_evaluated = is_named(column, names.EVALUATED)
     if family_of(column):
-        return on_a_split or not _all_recur(cells)
-    return (on_a_split or is_named(column, names.MEASUREMENT)) and _mostly_distinct(cells)
+        return is_evaluated or not _all_recur(cells)
+    if "/" in column and (is_evaluated or column.lower().startswith("train/")):
+        return not _all_recur(cells)  # W&B groups logged values so, as in train/grad_norm
+    return seldom_recurs and (is_evaluated or is_named(column, names.MEASUREMENT))
 
 
 def _is_tunable(column: str) -> bool:

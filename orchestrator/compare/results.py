@@ -23,6 +23,7 @@ from trainables.errors import InputError, suggest
 
 USUAL_BASELINES = ("baseline", "base", "control")
 _ON_VAL = re.compile(r"(?i)(?<![a-z])(val|valid|validation|dev|eval)(?![a-z])")
+_CURRENT = Condition("superseded", "true", excludes=True)
 ArmKey = tuple[str, str]  # the names of a group and of an arm in it
 
 
@@ -65,7 +66,7 @@ def compared(sources: Sequence[Source], request: Request, name: str) -> Results:
         notices=[
             *(f"Left out: {counted(count, 'run')} {why}." for why, count in left_out.items()),
             *(notice for source in sources for notice in source.notices),
-            *_history_notices(runs, request),
+            *_history_notices(list(arms.values()), request),
             *_selection_notices(list(arms.values()), request),
             *_scale_notices(runs, request),
             *_sweep_notices(sources, runs),
@@ -78,7 +79,7 @@ def _one_row_a_run(source: Source, request: Request) -> Source:
     """Return the rows that --where keeps, with each history reduced to its scores."""
     conditions = list(request.where)
     if source.is_sweep and source.find("superseded"):
-        conditions.append(Condition("superseded", "true", excludes=True))
+        conditions.append(_CURRENT)
     if source.is_tree:
         steps = [
             c for c in conditions if c.column in ("step", "epoch") and not source.find(c.column)
@@ -109,7 +110,13 @@ def _filtered(source: Source, conditions: Sequence[Condition]) -> Source:
             conditions, lambda c: row.cells.get(columns[c], "") in matching[c]
         )
 
-    return replace(source, rows=list(filter(is_kept, source.rows))) if conditions else source
+    idle = [
+        f"In {source.label}, no {each.column} is {quoted(each.value)}, which --where names."
+        for each in conditions
+        if not matching[each] and each is not _CURRENT
+    ]
+    rows = list(filter(is_kept, source.rows)) if conditions else source.rows
+    return replace(source, rows=rows, notices=[*source.notices, *idle])
 
 
 def _arms(
@@ -195,15 +202,21 @@ def _sampler(sources: Sequence[Source]) -> str:
     return samplers.pop() if len(samplers) == 1 else ""
 
 
-def _history_notices(runs: Sequence[Run], request: Request) -> Iterator[str]:
-    main, select = request.metrics[0], request.select
-    logs = [run.logged for run in runs if run.logged and main.column in run.logged.repeated]
-    if not logs:
+def _history_notices(arms: Sequence[Arm], request: Request) -> Iterator[str]:
+    """Say at which step runs are scored, and for each arm if their histories differ in length."""
+    main, select, step = request.metrics[0], request.select, request.step or "step"
+    ends, at_best = {}, False
+    for arm in arms:
+        logs = [r.logged for r in arm.runs if r.logged and main.column in r.logged.repeated]
+        at_best |= any(select and select.column in each.repeated for each in logs)
+        if steps := sorted({each.last_step or 0 for each in logs}):
+            ends[arm.label] = " to ".join(dict.fromkeys(f"{s:.15g}" for s in (steps[0], steps[-1])))
+    if not ends:
         return
-    ends = sorted({each.last_step or 0 for each in logs})
-    end = f"{ends[0]:.15g} to {ends[-1]:.15g}" if ends[1:] else f"{ends[0]:.15g}"
-    step = request.step or "step"
-    if select and any(select.column in each.repeated for each in logs):
+    end = next(iter(ends.values()))
+    if len(set(ends.values())) > 1:
+        end = listed(f"{each} for {quoted(label)}" for label, each in ends.items())
+    if select and at_best:
         yield f"Each run is scored at the {step} of its best {select.name}. The last is {end}."
     else:
         yield f"Each run is scored at its last {step} ({end})."

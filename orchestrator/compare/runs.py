@@ -13,6 +13,7 @@ from orchestrator.compare.values import MISSING, scores, tidied, value_of, value
 from orchestrator.verdicts.results import TrialResult
 from trainables.contract import State
 from trainables.data.cells import quoted
+from trainables.data.examples import TOTAL
 from trainables.digests import digest
 from trainables.errors import InputError
 
@@ -66,6 +67,7 @@ def read_runs(sources: Sequence[Source], request: Request) -> tuple[list[Run], C
         raise InputError(f"no finished run{kept} has {quoted(request.metrics[0].column)}.")
     _refuse_lookalikes(runs)
     _refuse_false_seeds(runs)
+    _refuse_total(runs)
     return runs, left_out
 
 
@@ -80,7 +82,7 @@ def _runs_of(
     seed_column, statuses = request.seed_column(source), request.status_columns(source)
     # No column has an empty name, so a row has no cell under one.
     phase, part, round_ = ((of_sweep and source.find(n)) or "" for n in ("phase", "part", "round"))
-    identifier = source.find("run_id") or ""
+    identifier = source.find("run_id") or source.find("id") or ""
     arms, across = ({n: source.column(n) for n in ns} for ns in (request.arms, request.across))
     needed = [*arms.values(), *across.values(), *filter(None, [seed_column])]
     used = {*needed, *statuses, *map(source.find, request.score_columns())}
@@ -211,6 +213,18 @@ def _refuse_false_seeds(runs: Sequence[Run]) -> None:
             )
 
 
+def _refuse_total(runs: Sequence[Run]) -> None:
+    """Refuse a last row that a spreadsheet summed up, and which would make an arm of one run."""
+    last, sizes = runs[-1], Counter(tuple(run.arm.values()) for run in runs)
+    is_alone = sizes[tuple(last.arm.values())] == 1 < max(sizes.values())
+    for name, value in last.arm.items():
+        if is_alone and not last.of_sweep and TOTAL.fullmatch(str(value)):
+            raise InputError(
+                f"{last.place}: this looks like a row of totals. Delete it, or pass --where "
+                f"{quoted(f'{name}!={value}')}. If it is a run, move it above the last row."
+            )
+
+
 def _refuse_lookalikes(runs: Sequence[Run]) -> None:
     """Refuse two spellings of one name, which would split an arm or a group in two.
 
@@ -223,7 +237,7 @@ def _refuse_lookalikes(runs: Sequence[Run]) -> None:
         seen: dict[Any, str] = {}
         for text in (each for each in spellings if isinstance(each, str)):
             is_word = isinstance(value_of(text), str)
-            first = seen.setdefault(tidied(text) if is_word else value_of(text), text)
+            first = seen.setdefault(tidied(text).rstrip(".") if is_word else value_of(text), text)
             seeds, first_seeds = ({r.trial.seed for r in spellings[t]} for t in (text, first))
             if first != text and (is_word or seeds.isdisjoint(first_seeds)):
                 raise InputError(

@@ -51,6 +51,11 @@ def scores(rows: Sequence[Row], column: str, decimal: str | None) -> list[float 
         row, name = rows[filled[index]], quoted(short_name(column))
         return InputError(f"{row.place}: {quoted(row.cells[column])} under {name} {why}")
 
+    points = [index for index, at in enumerate(filled) if "." in texts[at]]
+    may_be_thousands = all(THOUSANDS.fullmatch(texts[filled[i]].replace(".", ",")) for i in points)
+    if points and may_be_thousands and not decimal and _have_decimal_commas(rows):
+        why = "may have a thousands separator, as other columns have decimal commas. Remove it."
+        raise refuse(points[0], f"{why} If it is a decimal point, write the columns alike.")
     numbers = parse_column([texts[at].removesuffix("%").strip() for at in filled], decimal, refuse)
     in_percent = [texts[at].endswith("%") for at in filled]
     if any(in_percent) and not all(in_percent):
@@ -59,3 +64,7 @@ def scores(rows: Sequence[Row], column: str, decimal: str | None) -> list[float 
     for at, number, is_percent in zip(filled, numbers, in_percent, strict=True):
         found[at] = float(number / 100 if is_percent else number)
     return found
+
+
+def _have_decimal_commas(rows: Sequence[Row]) -> bool:
+    return any(re.fullmatch(r"-?0,\d+", cell) for row in rows for cell in row.cells.values())

@@ -101,6 +101,8 @@ def test_a_file_as_people_save_it_gives_the_clean_files_table(run, text):
     ("text", "flags", "words"),
     [
         (CLEAN.replace("ours,3", "Ours,3"), {}, r'csv:9: .*"Ours" looks like "ours"'),
+        (CLEAN.replace("ours,3", "ours.,3"), {}, r'csv:9: .*"ours." looks like "ours"'),
+        (CLEAN + "Total,12,6.577\n", {}, "csv:10: this looks like a row of totals"),
         (CLEAN.replace("plain,1", ",1"), {}, 'csv:3: this row has no "method"'),
         (CLEAN + "Average,,0.82\n", {}, 'csv:10: this row has no "seed"'),
         (CLEAN.replace("0.84\n", "84%\n"), {}, "has no % sign"),

@@ -80,6 +80,18 @@ def test_a_history_that_may_have_been_cut_short_stops_the_table(run):
     assert run(text, **COLUMNS, step="epoch", ignore=["epoch"])["n_seeds"][1] == 3
 
 
+def test_arms_that_trained_for_different_lengths_are_named(run):
+    text = HISTORY.query("epoch < 2 or method == 'plain'").to_csv(index=False)
+    run(text, **COLUMNS, step="epoch")
+    assert "2 for “plain” and 1 for “ours”" in run.results.notices[0]
+
+
+def test_a_step_with_a_thousands_point_is_not_read_as_a_fraction(run):
+    steps = HISTORY.epoch.map({0: "500", 1: "1.000", 2: "1.500"})
+    with pytest.raises(InputError, match=r'"1.000" under "epoch" may have a thousands separator'):
+        run(HISTORY.assign(epoch=steps).to_csv(sep=";", decimal=","), **COLUMNS, step="epoch")
+
+
 def write_csv(folder, rows):
     """As Lightning does, with val and test in rows of their own."""
     apart = pd.concat([rows.drop(columns="test_acc"), rows.drop(columns="val_acc")])

@@ -50,7 +50,20 @@ def test_the_index_that_pandas_writes_changes_nothing(run):
 
 @pytest.mark.parametrize(
     "name",
-    ["model", "model_name", "name", "data_dir", "dataset_id", "aux_loss", "test_size", "precision"],
+    [
+        "model",
+        "model_name",
+        "name",
+        "data_dir",
+        "dataset_id",
+        "aux_loss",
+        "test_size",
+        "precision",
+        "max_iter",
+        "final_width",
+        "train/size",
+        "epoch",
+    ],
 )
 @pytest.mark.parametrize("values", [("small", "large"), (16, 32)])
 @pytest.mark.parametrize("seeds", ["same", "other", "none"])
@@ -58,11 +71,21 @@ def test_a_column_that_splits_an_arm_is_named_whatever_it_is_called(run, name, v
     more = RUNS[4:].assign(test_acc=RUNS.test_acc + 0.1, seed=RUNS.seed + 4 * (seeds == "other"))
     both = pd.concat([RUNS.assign(**{name: values[0]}), more.assign(**{name: values[1]})])
     text = csv(both.drop(columns="seed") if seeds == "none" else both)
-    with pytest.raises(InputError, match=rf"“ours”.* {name} \(.*--where.*--ignore {name}"):
+    with pytest.raises(InputError, match=rf"“ours”.* {name} \(.*--ignore {name}"):
         run(text, **COLUMNS)
     if name in ("model_name", "aux_loss"):  # the advice works
         assert list(run(text, **COLUMNS, where=[f"{name}={values[0]}"])["mean"]) == MEANS
         assert run(text, **COLUMNS, ignore=[name])["mean"][1] == pytest.approx(0.88725)
+
+
+def test_a_column_that_marks_a_single_run_is_no_name(run):
+    with pytest.raises(InputError, match="differ in variant"):
+        run(csv(RUNS.assign(variant=[""] * 7 + ["large"])), **COLUMNS)
+
+
+def test_a_condition_that_matches_nothing_is_pointed_out(run):
+    run(csv(RUNS), **COLUMNS, where=["method!=Ours"])
+    assert "no method is “Ours”" in run.results.notices[0]
 
 
 def test_a_number_that_differs_in_every_run_may_have_been_drawn_by_a_search(run):
