@@ -52,6 +52,7 @@ class PageTable:
 class Images:
     png: bytes
     pdf: bytes
+    narrow: bytes  # a PNG of half the width, for a phone
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from orchestrator.ledger.database import Ledger
 from orchestrator.ledger.records import ArmLayout
 from orchestrator.reports.links import ALL_ARMS, runs_page, with_view
+from orchestrator.reports.plots.files import ENDINGS
 from orchestrator.tracking.experiment import RESULT, Experiment, curve_points
 from orchestrator.tracking.run_tags import MAX_VALUE, mlflow_key
 from trainables.digests import digest, path_digest
@@ -74,6 +75,7 @@ def publish(experiment: Experiment, is_embedded: bool) -> None:
     """Upload the table and plots. An experiment has no artifacts, so its first run gets them."""
     folder, client = experiment.ledger.folder, experiment.client
     files = [file for pattern in FILES for file in sorted(folder.glob(pattern))]
+    files = [file for file in files if not file.name.endswith(ENDINGS["narrow"])]
     trials = experiment.runs.keys() - experiment.deleted
     if not trials or not (folder / FILES[0]).exists():
         return

@@ -30,6 +30,7 @@ HEAD = """<!DOCTYPE html>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
        max-width: 70rem; margin: 2rem auto; padding: 0 1.5rem; }
+h1 ~ h1 { margin-top: 4rem; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd; }
 h3 { margin-top: 2rem; }
 p, li, figcaption { max-width: 52rem; overflow-wrap: anywhere; }
@@ -56,6 +57,7 @@ pre { background: #f3f3f3; padding: .7rem 1rem; white-space: pre-wrap; overflow-
 @media (max-width: 40rem) {
   body { margin: 1rem auto; padding: 0 .8rem; }
   h1, h2, h3, h4, td, th { overflow-wrap: anywhere; }
+  img { max-width: 26rem; }
   ul { padding-left: 1.2rem; }
   th, td { padding: .25rem .4rem; }
   .wide thead, .wide td:empty { display: none; }
@@ -98,9 +100,15 @@ def block_text(block: Block) -> str:
         case Link(file, text):
             return f'<p><a href="{file}">{file}</a>: {escape(text)}</p>'
         case Figure(name, caption, images):
-            data = base64.b64encode(images.png).decode()
-            image = f'<img alt="{name}" src="data:image/png;base64,{data}">'
+            image = (
+                f'<picture><source media="(max-width: 40rem)" srcset="{data_uri(images.narrow)}">'
+                f'<img alt="{name}" src="{data_uri(images.png)}"></picture>'
+            )
             return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def table(block: PageTable) -> str:
@@ -114,7 +122,7 @@ def table(block: PageTable) -> str:
         for rows in (block.rows, block.footer)
     )
     parts = f"<thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody><tfoot>{foot}</tfoot>"
-    wide = " wide" * (sum(column_widths(block, padding=2)) > PHONE_CHARACTERS)
+    wide = " wide" if sum(column_widths(block, padding=2)) > PHONE_CHARACTERS else ""
     return f'{note}<div class="table{wide}"><table>{parts}</table></div>'
 
 

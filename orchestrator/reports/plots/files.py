@@ -20,9 +20,10 @@ from trainables.digests import digest, path_digest
 from trainables.folders import replace_file
 
 INDEX = ".drawn.json"  # what the plots were drawn from, their captions, and their files' digests
+ENDINGS = {"png": ".png", "pdf": ".pdf", "narrow": ".narrow.png"}  # by field of Images
 PLOT_NAME = re.compile(
     r"(group-\d+-)?(differences|across|cost|interaction|curves|settings|importance|budget"
-    r"|predictions)(-\d+)?\.(png|pdf)"
+    r"|predictions)(-\d+)?\.(png|pdf|narrow\.png)"
 )
 SIGNATURES = (f"Software\0{SIGNATURE}".encode(), f"/Creator ({SIGNATURE})".encode())
 
@@ -66,23 +67,23 @@ def stored_plots(folder: Path, key: str) -> Plots | None:
         if index["key"] == key and files == {name: path_digest(folder / name) for name in files}:
             plots: Plots = {}
             for group, place, name, caption in index["plots"]:
-                png, pdf = ((folder / f"{name}.{end}").read_bytes() for end in ("png", "pdf"))
-                plots.setdefault((group, place), []).append(Figure(name, caption, Images(png, pdf)))
+                read = {kind: (folder / (name + end)).read_bytes() for kind, end in ENDINGS.items()}
+                plots.setdefault((group, place), []).append(Figure(name, caption, Images(**read)))
             return plots
     return None
 
 
 def image_files(plots: Plots) -> dict[str, bytes]:
     return {
-        f"{figure.name}.{suffix}": image
+        figure.name + ENDINGS[kind]: image
         for figures in plots.values()
         for figure in figures
-        for suffix, image in vars(figure.images).items()
+        for kind, image in vars(figure.images).items()
     }
 
 
 def remove_stale_plots(folder: Path, plots: Plots) -> None:
-    """Ours have both our name and our signature. A user's renamed copy has only the signature."""
+    """Delete earlier plots: files with both our name and our signature, unlike a user's copy."""
     current = image_files(plots)
     for plot in folder.iterdir():
         if plot.name not in current and PLOT_NAME.fullmatch(plot.name):

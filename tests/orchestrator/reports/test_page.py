@@ -95,5 +95,7 @@ def test_nothing_scrolls_sideways_on_a_phone(tmp_path, with_plots):
         page.goto((tmp_path / "report.html").as_uri())
         widths = "all => all.map(each => each.scrollWidth - each.clientWidth)"
         hidden = page.locator("html, .table, td").evaluate_all(widths)
+        scales = page.locator("img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
+    assert min(scales) * 7.5 * 200 / 72 > 10  # the pixels of the smallest text, at 200 dpi
     assert len(hidden) > 100
     assert not any(hidden)

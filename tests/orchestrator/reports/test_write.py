@@ -87,7 +87,7 @@ def test_a_full_sweep_gets_every_section_and_plot(tmp_path, with_plots):
     plots = {"differences", "cost", "settings", "budget", "curves", "predictions"}
     plots |= {"predictions-2", "predictions-3", *re.findall(r"\[(importance)\]", details)}
     assert set(re.findall(r"\(plots/(.*)\.png\)", page + details)) == plots
-    files = {f"{plot}.{suffix}" for plot in plots for suffix in ("png", "pdf")}
+    files = {f"{plot}.{suffix}" for plot in plots for suffix in ("png", "pdf", "narrow.png")}
     assert {plot.name for plot in (tmp_path / "plots").glob("[!.]*")} == files
     sources = re.findall(r'src="(.{22})', (tmp_path / "report.html").read_text())
     assert sources == ["data:image/png;base64,"] * len(plots)
