@@ -17,7 +17,7 @@ OUTCOMES = {
     "Ask on several data sets": ("runs/tasks-sample/report.md", " of 2 groups"),
     "Show that a change is no worse": ("runs/shorter-sample/report.md", "rows in all"),
     "Draw a curve over training size": ("runs/sizes-sample/report.md", "(plots/across.png)"),
-    "Get more evidence on one row": ("runs/max-sample/report.md", "after 4 rounds"),
+    "Get more evidence on one row": ("runs/max-sample/report.md", "after 4 seeds"),
     "Use runs that I already have": (
         "compared/report.md",
         "in 1 of 2 groups (“reviews”), worse in 0 and unclear in 1 (“tweets”)",

@@ -84,4 +84,4 @@ def test_the_report_gives_the_command_that_settles_it():
 def test_more_seeds_are_not_advised_where_luck_is_the_limit():
     text = said(sweep(searched("a", LOW, SCATTERED), searched("b", LOW[::-1], SCATTERED)))
     assert "More seeds would help" not in text
-    assert "takes repeated searches" in text
+    assert "takes longer searches" in text

@@ -51,7 +51,7 @@ def test_each_comparison_stops_for_its_own_reason():
     text = said(results)
     assert "“same” is equivalent" in text
     assert "Settled on overall, with a margin of ±0.01" in text
-    assert "rounds ran out, after 20 rounds: “wild”" in text
+    assert "Not settled at the limit of 20 seeds: “wild”" in text
     assert "More seeds" not in text
 
 
