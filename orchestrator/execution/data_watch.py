@@ -37,7 +37,10 @@ class DataWatch:
         inputs = paths_in(sweep.all_probes())
         self.inputs = {str(p): times(p) for p in inputs if own_input(p, sweep.snapshot) == p}
         self.unchecked: set[int] = set()  # the trials that have run since the last check
-        self.started, self.last, self.cost = time.time(), time.monotonic(), 0.0
+        self.started, self.last = time.time(), time.monotonic()
+        # The seconds that a check takes. A folder of many files has only just been checked.
+        data = map(sweep.snapshot.path, sweep.snapshot.data) if sweep.snapshot else ()
+        self.cost = 1.0 if any(path.is_dir() for path in data) else 0.0
 
     def is_due(self, reply: Reply) -> bool:
         """Return whether to check now. That is so at each trial's end, if checks are cheap."""

@@ -58,6 +58,7 @@ class WorkerCopies:
         copy.reset(self.order.without)
         self.journal, self.review_due = scratch / "journal", 0.0
         self.output_tail = b""
+        self.written: set[str] | None = None  # known once it is done
         self.place = self._workplace(copy, trial, scratch)
         return self.place
 
@@ -134,6 +135,7 @@ class WorkerCopies:
             output = f"{reply.error}\n{self.output_tail.decode(errors='replace')}"
             folders = [self.output.out, self.output.resume]
             reply.files = review.when_done(output, folders, has_failed=bool(reply.error))
+            self.written = review.written
         elif reply.waits or start > self.review_due:
             reply.files = review.while_running()
             self.review_due = time.monotonic() + (time.monotonic() - start) / REVIEW_SHARE
@@ -148,7 +150,7 @@ class WorkerCopies:
             return
         outputs, copy, self.place = self.place.outputs, self.copy, None
         if keeps_files:
-            outputs.save(self.output.out, is_done=is_done)
+            outputs.save(self.output.out, self.written, is_done=is_done)
             self.output.publish(now=True)
         (copy.holder / IN_USE).unlink(missing_ok=True)
         if not self.setup.reuse and copy.holder.exists():

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,10 +39,11 @@ class Outputs:
         except (OSError, ValueError):
             return None
 
-    def written(self) -> dict[str, Path]:
-        """Map the name that each file has in out/ to its place in the copy."""
+    def written(self, names: Iterable[str] | None = None) -> dict[str, Path]:
+        """Map the name that each file has in out/ to its place in the copy. `names` spares the
+        search for the files, if they are known."""
         tree = self.holder / TREE
-        names = written_files(tree, self.snapshot_id)
+        names = written_files(tree, self.snapshot_id) if names is None else names
         return {self._name_in_out(name): tree / name for name in names}
 
     def _name_in_out(self, name: str) -> str:
@@ -61,10 +62,10 @@ class Outputs:
             _link(out / name, place)
         (self.holder / IN_USE).write_text(json.dumps([self.trial, self.snapshot_id, self.workdir]))
 
-    def save(self, out: Path, *, is_done: bool = False) -> None:
+    def save(self, out: Path, names: Iterable[str] | None = None, *, is_done: bool = False) -> None:
         if not (self.holder / IN_USE).exists():
             return
-        written = self.written()
+        written = self.written(names)
         for name, file in written.items():
             with contextlib.suppress(FileNotFoundError):  # a running trial has just removed it
                 _link(file, out / name)

@@ -13,6 +13,8 @@ from orchestrator.ledger.database import Ledger
 from orchestrator.planning.snapshots import listing
 from orchestrator.planning.snapshots.copy import Copy
 
+pytestmark = pytest.mark.slow
+
 SHELL_SCORE = """echo "{\\"val/score\\": $score}" """
 # Trains on from its checkpoint, if it finds one.
 WARM = """

@@ -8,6 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.full
 
+GOAL = {"metric": "loss", "mode": "min"}
 LIGHTNING = """
 import glob, json, sys
 import lightning as L, torch
@@ -103,7 +104,7 @@ def assert_undisturbed(project, command, other_branch, by_hand=None):
         (project.folder / name).unlink()
     project.commit()
     project.git("checkout", "-q", "main")
-    spec = {"command": command, "objective": {"metric": "loss"}, "ablate": {"lr": [0.01, 0.2]}}
+    spec = {"command": command, "objective": GOAL, "ablate": {"lr": [0.01, 0.2]}}
     project.spec_file.write_text(json.dumps(spec | {"seeds": [1, 2], "resources": {"cpu": 1}}))
     expected = project.drive(name="undisturbed")
     assert len({trial.objective for trial in expected} - {None}) == 4, expected[0].error
