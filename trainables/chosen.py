@@ -73,25 +73,37 @@ def _candidates(
 ) -> set[float]:
     """Return the values of a score that may be the chosen model's. `vals` and `own` hold the val
     objective (higher is better) and this score, by the index of their update."""
-    last = max(vals)
-    if is_heldout and list(own) == [last]:  # scored once, and given with the last val score
+    if is_heldout and list(own) == [max(vals)]:  # scored once, and given with the last val score
         return set(own.values())
     own = {at: value for at, value in own.items() if at not in vals}  # others are of their update
     for position in POSITIONS:
-        places = {at: (updates[at].get("stage"), updates[at].get(position)) for at in vals | own}
-        known = Counter(place for place, _ in {(places[at], vals[at]) for at in vals})
-        during = [at for at in own if at < last]
-        if places[chosen][1] is None or known[places[chosen]] > 1:
-            continue
-        if all(places[at][1] is not None and places[at] in known for at in during):
-            if same := {own[at] for at in own if places[at] == places[chosen]}:
-                return same
-            if during:  # it was scored at other steps, so only a score after training is left
-                return {own[at] for at in own if places[at][1] is None or places[at] not in known}
+        if (found := _by_position(updates, vals, chosen, own, position)) is not None:
+            return found
     # Closing lines may repeat the best val score.
     end = max(at for at in vals if at == chosen or vals[at] != vals[chosen])
     without = {at: score for at, score in vals.items() if at <= end}
     return _by_order(vals, chosen, own) or _by_order(without, chosen, own)
+
+
+def _by_position(
+    updates: Sequence[Update], vals: dict[int, float], chosen: int, own: dict[int, float], key: str
+) -> set[float] | None:
+    """Return the values at the chosen model's step or epoch, or None if that cannot tell."""
+    places = {at: (updates[at].get("stage"), updates[at].get(key)) for at in vals | own}
+    known = Counter(place for place, _ in {(places[at], vals[at]) for at in vals})
+    if not own or places[chosen][1] is None or known[places[chosen]] > 1:
+        return None
+    placed = {at for at in own if places[at][1] is not None and places[at] in known}
+    others = own.keys() - placed  # these have to be scores after training
+    numbered = {places[at] for at in others if places[at][1] is not None}
+    # One script may count its epochs from 0 for val, and from 1 for this score.
+    is_shifted = numbered and len({places[at] for at in own}) == len(known) > 1
+    if is_shifted or (others and min(others) < max([*vals, *placed])):
+        return None
+    if same := {own[at] for at in placed if places[at] == places[chosen]}:
+        return same
+    is_periodic = len({places[at] for at in placed}) > 1 or min(placed or [math.inf]) < max(vals)
+    return {own[at] for at in others} if is_periodic else None
 
 
 def _by_order(vals: dict[int, float], chosen: int, own: dict[int, float]) -> set[float]:

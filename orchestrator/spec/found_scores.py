@@ -37,6 +37,7 @@ _LABEL = re.compile(
     rf"(?: (?![\w/@.-]*?{_SPLIT_WORD.pattern})[\w/@.-]+){{0,6}}|[^\W\d][\w/@.-]*)(?P<gap>\W*)$",
     re.IGNORECASE,
 )
+MAX_LABEL = 120
 MAX_LINE = 2_000  # characters of a line that is searched for scores
 
 
@@ -132,10 +133,15 @@ def _printed(output: str) -> Iterator[tuple[tuple[str, str], str]]:
             before, end = line[end : match.start()], match.end()
             split = [split, *_SPLIT_WORD.findall(before)][-1]
             is_fraction = re.search(r"[.%]", match[0]) and not line.startswith("/", end)
-            if not is_fraction or not (label := _LABEL.search(before)) or label["best"]:
+            if (
+                not is_fraction
+                or not (label := _LABEL.search(before[-MAX_LABEL:]))
+                or label["best"]
+            ):
                 continue
             name, is_own = label["name"], bool(_SPLIT_WORD.search(label["name"]))
-            if key := _key(re.split(r"(?i) (?:of|on|at|with|for|after) ", f"{split} {name}")[0]):
+            key = _key(re.split(r"(?i) (?:of|on|at|with|for|after) ", f"{split} {name}")[0])
+            if key and (is_own or evident_mode(key[1])):
                 start = f"{split}.*?" if split and not is_own else ""
                 yield key, rf"{unless_best}\b{start}{_literal(name)}{_literal(label['gap'])}(\S+)"
 

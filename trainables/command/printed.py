@@ -62,7 +62,8 @@ class PrintedScores:
     def __init__(self, patterns: Mapping[str, str], objective: str, others: set[str]) -> None:
         """`others` are the names that are read from elsewhere, so not from JSON objects."""
         self.patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
-        self.objective, self.named = objective, others | patterns.keys()
+        self.objective = objective
+        self.named = {key for name in (*others, *patterns) for key in (name, f"val/{name}")}
         self.last_lines: deque[str] = deque(maxlen=LAST_LINES)
         self._previous: Update = {}
         self._was_redrawn = False  # whether the line before ended in a carriage return

@@ -104,14 +104,15 @@ def starter(output, out):
     [
         "epoch 1: loss 0.9, val accuracy 0.75\ntest accuracy 0.5",
         "Train Loss: 0.1 Acc: 0.99 | Val Loss: 0.3 Acc:   0.75\nTest Loss: 0.2 Acc: 0.5",
-        "{'eval_loss': '0.3', 'eval_accuracy': '0.75', 'eval_runtime': '0.1', 'epoch': '1'}\n"
+        "{'eval_loss': '0.3', 'eval_accuracy': '0.75', 'eval_runtime': '0.1', 'epoch': 1.0}\n"
         "{'test_loss': 0.2, 'test_accuracy': 0.5}",
         "\r1/2 [00:01, val_acc=0.1]\rval_acc=tensor(0.75)\n│  test_acc  │  0.5  │",
         "valid acc 0.75, best valid acc 0.75\nTest accuracy of the best model:\t0.5.",
     ],
 )
 def test_printed_scores_get_patterns(tmp_path, output):
-    assert starter(output, tmp_path).found[:2] == ["val/accuracy: 0.75", "heldout/accuracy: 0.5"]
+    found = [line for line in starter(output, tmp_path).found if "/loss" not in line]
+    assert found == ["val/accuracy: 0.75", "heldout/accuracy: 0.5"]
 
 
 def test_it_says_what_to_add(tmp_path):

@@ -45,6 +45,9 @@ def result(output, read=READ):
         ("h1 v5 h2 v8 h3 v7 v8", 2),  # the best val score again
         ("e1+h1 e1+v5 e2+h2 e2+v8 e3+h3 e3+v7 h2", 2),
         ("e1+v5 e2+v8 e3+v7 e1+h1 e2+h2 e3+h3", 2),
+        ("e0+v5 e1+h1 e1+v8 e2+h2 e2+v7 e3+h3", 2),  # counted from 0 and from 1
+        ("e0+v5 e1+v8 e2+v7 e1+h1 e2+h2 e3+h3", None),
+        ("e1+v5 e2+v8 e3+v7 e0+h1 e1+h2 e2+h3", None),
         ("h1 v5 h2 v8 h3 v7 h2", None),
         ("v5+h1 v8 v7+h3", None),
         ("v5 v8 v7 h1 h2", None),
