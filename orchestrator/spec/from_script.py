@@ -64,7 +64,7 @@ class Starter:
 
 
 def starter_spec(words: Sequence[str], workdir: str, tried: Tried) -> Starter:
-    """`words` are the command that was tried, and `workdir` its folder, from the spec's."""
+    """Return a spec for the command that was tried. `workdir` leads from the spec to its folder."""
     starter = Starter()
     # Hydra's own flags are argparse's, and are no settings of the script.
     options = [Option(**each) for each in tried.options]
@@ -190,7 +190,8 @@ def _write_scores(starter: Starter, tried: Tried) -> None:
 
 
 def _with_val(sources: Sources, starter: Starter) -> Sources:
-    """Without a val score, whatever score there is has to choose, so it cannot be heldout."""
+    """Return sources that have a val score. If the script has none, its other score has to choose,
+    so that one cannot be heldout."""
     if metrics_of(sources, "val"):
         return sources
     starter.to_do.append(

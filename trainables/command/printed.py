@@ -148,8 +148,8 @@ class PrintedScores:
         return earlier
 
     def _refuse_running_mean(self, line: str, has_changed: bool) -> None:
-        """A bar over batches may show the mean so far, and the best of those means is no score.
-        In such a bar, a true val score changes only once, at the end of the epoch."""
+        """Fail if a bar over batches shows the mean so far, since the best of those means is no
+        score. In such a bar, a true val score changes only once, at the end of the epoch."""
         counter = _COUNTER.search(line, bar.start() if (bar := _BAR.search(line)) else 0)
         if not counter:
             return

@@ -203,12 +203,13 @@ class Reader:
 
 
 def _mark(name: str, value: float) -> tuple[str, bytes]:
-    """One score may be in several logs, of which some keep only 32 bits."""
+    """Return what tells a score from others. Some logs keep only 32 bits of it."""
     return name, struct.pack("f", min(max(value, -1e38), 1e38))
 
 
 def _refuse_second_score(name: str, vals: list[Given]) -> None:
-    """After training, scripts often score their test rows under the name of the val score."""
+    """Fail if the last step has a second val score. After training, scripts often score their test
+    rows under that name, and no choice may be made on those."""
     places = [(each.update.get("epoch"), each.update.get("step")) for each in vals]
     if len(vals) < 2 or places[-1] != places[-2]:
         return

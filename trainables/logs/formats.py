@@ -57,7 +57,8 @@ def tensorboard(file: Path, growing: bool) -> Iterable[Row]:
 
 
 def _tensorboard_scalars(file: Path, growing: bool) -> Iterator[tuple[int, str, float]]:
-    """TensorBoard's own loader is not used, as it takes a damaged record for the file's end."""
+    """Yield each step, name and value. TensorBoard's own loader is not used, since it takes a
+    damaged record for the file's end."""
     event_type = _library("tensorboard.compat.proto.event_pb2", file).Event
     checksum = _library("tensorboard.summary.writer.record_writer", file).masked_crc32c
     with file.open("rb") as records:
@@ -94,7 +95,7 @@ def _shortest(single: float) -> float:
 
 
 def wandb(file: Path, growing: bool) -> Iterator[Row]:
-    """The rows of `wandb.log`, and last whatever was only put in the run's summary."""
+    """Yield the rows of `wandb.log`, and last whatever was only put in the run's summary."""
     record_type = _library("wandb.proto.wandb_internal_pb2", file).Record
     summary: Row = {}
     logged: set[str] = set()
@@ -114,7 +115,7 @@ def wandb(file: Path, growing: bool) -> Iterator[Row]:
 
 
 def _wandb_records(data: bytes) -> Iterator[bytes]:
-    """The file is a LevelDB log after a header of 7 bytes. W&B's library has no reader for it."""
+    """Yield the records of a LevelDB log with a header of 7 bytes. W&B has no reader for it."""
     at, record = 7, b""
     while at + 7 <= len(data):
         if (left := -at % WANDB_BLOCK) and left < 7:
@@ -135,7 +136,7 @@ def _wandb_records(data: bytes) -> Iterator[bytes]:
 
 
 def mlflow_database(file: Path, growing: bool) -> Iterator[Row]:
-    """MLflow's client is not used, as it may create or upgrade the tables of a store in use."""
+    """Yield the rows of each run. MLflow's client might create or upgrade a store in use."""
     query = (
         "SELECT run_uuid, start_time, step, key, value, is_nan FROM metrics JOIN runs "
         "USING (run_uuid) WHERE lifecycle_stage = 'active' ORDER BY timestamp, metrics.rowid"
@@ -150,7 +151,7 @@ def mlflow_database(file: Path, growing: bool) -> Iterator[Row]:
 
 
 def mlflow_metric(file: Path, growing: bool) -> Iterator[Row]:
-    """One metric in an `mlruns` folder. Each line has a time, a value and a step."""
+    """Read one metric in an `mlruns` folder. Each line has a time, a value and a step."""
     name = re.split(r"[0-9a-f]{32}/metrics/", file.as_posix())[-1]
     for line in file.read_text().split("\n")[:-1]:
         _, value, step, *_ = line.split()
@@ -158,7 +159,7 @@ def mlflow_metric(file: Path, growing: bool) -> Iterator[Row]:
 
 
 def table(file: Path, growing: bool) -> Iterator[Row]:
-    """A header and a row for each step, as the CSV loggers of Lightning and Keras write."""
+    """Read a header and a row for each step, as the CSV loggers of Lightning and Keras write."""
     text = file.read_text(encoding="utf-8-sig")
     is_cut = not text.endswith("\n")
     text = text[: text.rfind("\n") + 1] if growing else text

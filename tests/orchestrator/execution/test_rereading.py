@@ -34,6 +34,7 @@ def test_a_finished_sweep_gets_a_column_without_training(sweep, project):
     assert changed[1].metrics == before[1].metrics | {"heldout/score": 0.92}
 
 
+@pytest.mark.slow
 def test_a_score_that_was_never_given_or_a_new_objective_is_refused(sweep, project):
     before = run(sweep, VAL)
     with pytest.raises(InputError, match=r"toy.yaml:\d+: val/f1 cannot be added.*never matched"):
@@ -43,11 +44,13 @@ def test_a_score_that_was_never_given_or_a_new_objective_is_refused(sweep, proje
     assert project.trials() == before
 
 
+@pytest.mark.slow
 def test_trials_that_failed_on_a_pattern_run_again_when_it_is_mended(sweep):
     assert {t.state for t in run(sweep, VAL | {"heldout/score": r"tst (\S+)"})} == {"failed"}
     assert [trial.metrics["heldout/score"] for trial in run(sweep, VAL | MORE)] == [0.2, 0.2]
 
 
+@pytest.mark.slow
 def test_an_older_sweep_whose_identity_holds_every_pattern_goes_on(sweep, project):
     read = VAL | {"val/f1": MORE["val/f1"]}
     before = run(sweep, read)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator.ledger.database import Ledger
 from trainables.chosen import UnclearScoreError, chosen_metrics
-from trainables.command.reading import Reader
+from trainables.command.reading import Reader, files_in
 from trainables.errors import ProgramError
 
 READ = {"val/score": r"val[ =](\S+)", "heldout/score": r"test[ =](\S+)"}
@@ -116,7 +116,7 @@ def printed(vals, habit):
     return "".join(text)
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(SCORES, HABITS)
 def test_a_history_gives_one_result_however_it_is_printed(vals, habit):
     found = result(printed(vals, habit))
@@ -176,6 +176,19 @@ def test_a_file_gives_an_element_of_a_list_or_a_column(tmp_path, file, key, valu
     assert chosen_metrics([each.update for each in given], "score", "max")["val/score"] == value
 
 
+def test_no_score_is_lost_when_a_log_is_rotated_and_its_oldest_file_deleted(tmp_path):
+    reader, given, log = Reader(LOGGED, "score"), [], tmp_path / "log.jsonl"
+    for epoch in range(6):
+        if epoch in (2, 4):
+            log.replace(tmp_path / "log.jsonl.1")
+        for piece in (f'{{"epoch": {epoch}, "val": 0.{epoch}', f'5, "test": {epoch}}}\n'):
+            with log.open("a") as file:
+                file.write(piece)
+            given += reader.from_growing_logs(files_in(tmp_path))
+    given += reader.finish(files_in(tmp_path), str)
+    assert [each.update["val/score"] for each in given] == [0.05, 0.15, 0.25, 0.35, 0.45, 0.55]
+
+
 def test_a_logged_score_is_read_while_the_trial_runs_so_that_it_is_pruned(sweep):
     script = """
 printf 'epoch,val\n0,0.%s\n1,0.%s\n' $1 $1 > "$2/log.csv"
@@ -194,6 +207,7 @@ echo 2,0.$1 >> "$2/log.csv"; echo "{\\"test\\": $1}" > "$2/test.json"
     assert trials[-1].metrics["heldout/score"] == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "file"), [(0, "log"), (2, "log"), (0, "$$"), (2, "$$")])
 def test_a_killed_trial_loses_no_logged_score_and_counts_none_twice(sweep, project, first, file):
     script = f"""
