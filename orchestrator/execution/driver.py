@@ -29,7 +29,7 @@ from orchestrator.search.time_budget import TimeLeft, cut_searches
 from orchestrator.search.trial_result import chosen_metrics, no_objective
 from trainables.contract import State
 from trainables.keys import Config
-from trainables.updates import Update
+from trainables.updates import Update, divergence
 
 HOPELESS_FAILURES = 4  # alike, with no success, and at least one in each study
 HOPELESS_POINTS = 32  # in their place, where the searched settings may be to blame
@@ -252,7 +252,7 @@ class Driver:
         attempt.updates.append(update)
         trial.steps = len(attempt.updates)
         rung = attempt.rungs.add(update)
-        if reason := pruning.divergence(update, objective.metric):
+        if reason := divergence(update, objective.metric):
             return "diverged", reason
         # Pruning favours settings that start fast, so the trials of an appeal run to their end.
         is_first_search = trial.number < self.studies[trial.study].study.budget and not trial.winner

@@ -33,10 +33,7 @@ def _run(loaded: LoadedSpec, works: Sequence[Work], scratch: Path, cpus: int, mo
     setup = dataclasses.replace(setup, trial_seconds=min(most, setup.trial_seconds))
     with contextlib.closing(TrialProcess()) as process:
         for work in works:
-            process.start(setup, work)
-            reply = Reply()
-            while not (reply.ended or NOTE in reply.notes):
-                reply.add(process.advance())
+            reply = process.try_work(setup, work)
             if reply.error or reply.lost:
                 break
     return reply

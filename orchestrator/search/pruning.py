@@ -1,22 +1,16 @@
-"""When a trial is ended early: successive halving, and divergence."""
+"""When a trial is ended early, by successive halving."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from trainables.contract import RUNGS, Mode
-from trainables.updates import Update, is_vital, metrics_of
+from trainables.updates import Update
 
 if TYPE_CHECKING:
     from orchestrator.ledger.records import TrialRecord
 
 MIN_RIVALS = 2
-
-
-def divergence(update: Update, metric: str) -> str:
-    broken = {key: value for key, value in metrics_of(update).items() if not math.isfinite(value)}
-    return next((f"{key} is {broken[key]}" for key in broken if is_vital(key, metric)), "")
 
 
 class Rungs:
