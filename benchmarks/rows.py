@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from benchmarks import workload
 from benchmarks.bench import ROOT, Bench, gigabytes
+from benchmarks.judging import time_judgements
 from orchestrator.ledger.records import TrialRecord
 from trainables.minbert.features.texts import load_tasks
 
@@ -179,7 +180,23 @@ def slots(bench: Bench) -> Figures:
     yield "busy, from the first trial to the last", f"{run.result['whole']:.1%}"
 
 
+def judge(bench: Bench) -> Figures:
+    """Judgements of changes to a small real script; whole commands."""
+    yield from time_judgements(bench.folder)
+
+
 ROWS: dict[str, Callable[[Bench], Figures]] = {
     row.__name__: row
-    for row in (pooling, encoder, epoch, lora, finetuning, orchestration, processes, rows, slots)
+    for row in (
+        pooling,
+        encoder,
+        epoch,
+        lora,
+        finetuning,
+        orchestration,
+        processes,
+        rows,
+        slots,
+        judge,
+    )
 }

@@ -1,4 +1,4 @@
-"""Judge thirteen changes to a small training script, one after another, in a new git repository.
+"""Judge twelve changes to a small training script, one after another, in a new git repository.
 
     python examples/judge/series.py FOLDER [--report reports/judge] [--first N]
 
@@ -38,16 +38,7 @@ CHANGES = [
     Change(
         "other-seed", "Use other seeds", DROPPED, {"default_rng(seed)": "default_rng(seed + 1)"}
     ),
-    Change(
-        "centre",
-        "Centre the pixels",
-        PASSED,
-        {
-            "    first, second =": "    mean = images.mean(0)\n"
-            "    images = 2 * (images - mean)\n    first, second =",
-            "np.maximum(images @": "np.maximum(2 * (images - mean) @",
-        },
-    ),
+    Change("wider", "Widen the hidden layer to 64", PASSED, {"= 12, 8,": "= 64, 8,"}),
     Change(
         "tidy",
         "Make the targets once",
@@ -67,7 +58,7 @@ CHANGES = [
         DROPPED,
         {"RATE * slope / len(rows)": "RATE * (slope / len(rows) + 0.1 * weights)"},
     ),
-    Change("wider", "Widen the hidden layer to 64", PASSED, {"= 12, 8,": "= 64, 8,"}),
+    Change("longer", "Train for 24 epochs", PASSED, {"= 64, 8,": "= 64, 24,"}),
     Change(
         "easier-test",
         "Score on the first rows",
@@ -82,7 +73,7 @@ CHANGES = [
         DROPPED,
         {"split(order,": "split(order[::-1],"},
     ),
-    Change("two-epochs", "Stop after two epochs", DROPPED, {"= 64, 8,": "= 64, 2,"}, NO_WORSE),
+    Change("two-epochs", "Stop after two epochs", DROPPED, {"= 64, 24,": "= 64, 2,"}, NO_WORSE),
     Change(
         "larger-batches",
         "Take half as many steps, each twice as long",
@@ -90,7 +81,6 @@ CHANGES = [
         {" 32, 0.1": " 64, 0.2"},
         NO_WORSE,
     ),
-    Change("longer", "Train for 40 epochs", PASSED, {"= 64, 8,": "= 64, 40,"}),
 ]
 
 

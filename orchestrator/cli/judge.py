@@ -10,7 +10,7 @@ from orchestrator.errors import SweepError
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
-    from orchestrator.judge import Answer
+    from orchestrator.judge.case import Answer
 
 COLOURS = {0: "green", 4: "yellow"}  # of the verdict, by exit status; otherwise red
 
@@ -38,7 +38,7 @@ def judge(
     """Is this change to my code better? Exits with 0 if it passes, 3 if it is dropped, 4 if the
     runs end undecided, 1 if a version cannot run, and 2 if it is refused."""
     from orchestrator.execution.stopping import StopSignal
-    from orchestrator.judge import Case
+    from orchestrator.judge.case import Case
     from orchestrator.planning.resolution import Request
     from orchestrator.reports.judgement import unjudged_json
     from orchestrator.spec.durations import parse_duration
@@ -52,11 +52,11 @@ def judge(
             request = Request(spec, out, name, data_dir, overrides=overrides or ())
             case = Case.of(request, change, against, no_worse)
             if not (answer := case.stored_answer(retry_failed)):
-                from orchestrator.cli.progress import TerminalDisplay
+                from orchestrator.cli.progress import JudgeDisplay
                 from orchestrator.cluster.launch import RayBackend
                 from orchestrator.sweep import RunOptions
 
-                how = RunOptions(tracking_uri, retry_failed, accept_changes, stop, TerminalDisplay)
+                how = RunOptions(tracking_uri, retry_failed, accept_changes, stop, JudgeDisplay)
                 answer = case.judge(how, RayBackend(address, storage))
     except (InputError, SweepError) as error:
         if as_json:

@@ -118,3 +118,27 @@ class TerminalDisplay(Display):
         more = len(self.studies) - len(shown)
         rest = [Text(f"and {more} more: see orchestrate status")] if more else []
         return Group(bar, states_table(shown, self.metric), *rest)
+
+
+class JudgeDisplay(Display):
+    """One line for a judgement, whose length is not known, and whose scores decide nothing yet."""
+
+    def __init__(self, studies: Collection[StudyState], metric: str) -> None:
+        super().__init__(studies, metric)
+        self.status, self.due = console.status(""), time.monotonic() + LOG_SECONDS
+        self.before = self._ended()
+        self.status.start()
+
+    def _ended(self) -> int:
+        return sum(trial.finished for study in self.studies for trial in study.trials)
+
+    def update(self, jobs: SharedJobs, slots: int, notes: dict[str, str]) -> None:
+        done, planned = trials_done(self.studies)
+        line = f"Trials: {self._ended() - self.before} run, {planned - done} before the next look"
+        self.status.update(line)
+        if not console.is_terminal and time.monotonic() > self.due:
+            console.print(line)
+            self.due = time.monotonic() + LOG_SECONDS
+
+    def close(self) -> None:
+        self.status.stop()

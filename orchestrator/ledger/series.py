@@ -102,6 +102,13 @@ class Judgement(BaseModel):
     def passed(self) -> bool:
         return self.status == PASSED
 
+    def stands(self, retry_failed: bool) -> bool:
+        """Return whether it has a finding that is not to be sought again."""
+        found = self.finding
+        if found and found.verdict == "crashed":
+            return found.blamed == "candidate" and found.reason != "loading" and not retry_failed
+        return bool(found)
+
 
 class Ruler(BaseModel):
     """What a series began with, and keeps."""

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from orchestrator.execution.backend import SerialBackend
-from orchestrator.judge import Case
+from orchestrator.judge.case import Case
 from orchestrator.planning.resolution import Request
 from orchestrator.sweep import RunOptions
 from tests.projects import StopAfter
@@ -84,5 +84,5 @@ class NoTracker:
 
 @pytest.fixture
 def repository(project, monkeypatch):
-    monkeypatch.setattr("orchestrator.tracking.mirror.Tracker", NoTracker)
+    monkeypatch.setattr("orchestrator.judge.hearing.Tracker", NoTracker)
     return Repository(project)

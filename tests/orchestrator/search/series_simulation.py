@@ -1,6 +1,6 @@
 """Series of made-up changes with a known truth, judged by the product's own procedure.
 
-    python -m tests.orchestrator.search.series_simulation [SERIES]
+    python -m tests.orchestrator.search.series_simulation [COUNT [search]]
 
 Gains are in deviations of the baseline's score over seeds. docs/judge.md has the results.
 """
@@ -23,9 +23,11 @@ from orchestrator.verdicts.results import (
     TrialResult,
 )
 from orchestrator.verdicts.series import rule
-from tests.orchestrator.search.worlds import OF_ARM, OF_RUN, SEED_SD, TOP
+from tests.orchestrator.search.memory import Lab, spec_of
+from tests.orchestrator.search.worlds import OF_ARM, OF_RUN, SEED_SD, TOP, WORLDS
 
 BUNDLES = 100
+STATUSES = {0: "pass", 4: "undecided", 3: "dropped"}
 ROWS = EvaluationSet("rows", "mean", None)
 
 
@@ -43,6 +45,14 @@ class Code:
     spread: float
     of_rows: np.ndarray  # [val and heldout, bundles]: the rows that happen to suit this version
     runs: dict = field(default_factory=dict)
+
+
+def new_judgement(number, names, margin):
+    candidate, baseline = (Version(ref=name, code=name, commit="") for name in names)
+    margin = margin and margin * SEED_SD
+    return Judgement(
+        number=number, candidate=candidate, baseline=baseline, margin=margin, started=0
+    )
 
 
 class Series:
@@ -78,15 +88,8 @@ class Series:
     def judge(self, gain, spread=1.0, margin=None, candidate=None):
         """Return the judgement, and the number of runs that it took."""
         pair = candidate or self.code(self.baseline.skill + gain, spread), self.baseline
-        versions = [Version(ref=code.name, code=code.name, commit="") for code in pair]
-        judgement = Judgement(
-            number=len(self.judgements) + 1,
-            candidate=versions[0],
-            baseline=versions[1],
-            margin=margin and margin * SEED_SD,
-            started=0,
-        )
         names, complete = tuple(c.name for c in pair), {code.name: code.runs for code in pair}
+        judgement = new_judgement(len(self.judgements) + 1, names, margin)
         question = judgement.question = ask(judgement, self.judgements, names, complete)
         before, wanted = sum(len(code.runs) for code in pair), dict.fromkeys(names, ())
         procedure = Judging(Looks(0, 0), question)
@@ -145,14 +148,42 @@ def one_world(seed, noise):
     return found
 
 
+def with_a_search(seed, world, gain, margin):
+    """Judge a change whose best settings lie elsewhere, through the driver. Return its status and
+    its trials."""
+    spec = spec_of(0, gain * SEED_SD, world=world, seed=seed)
+    for at, arm in enumerate(spec["arms"].values()):
+        arm |= {"draw": 2 * seed + at, "kind": at % WORLDS[world].kinds}
+    lab, judgement = Lab(spec), new_judgement(1, ("b", "a"), margin)
+    question = ask(judgement, [], ("b", "a"), {"a": (), "b": ()})
+    lab.ledger.set_facts(
+        layout=lab.ledger.fact("layout") | {"question": question.model_dump(), "seeds": 0}
+    )
+    judgement.finding = rule(lab.run(), question)
+    return judgement.status, len(lab.ledger.trials())
+
+
+def searches(count):
+    cases = {"no gain": (0, None), "no gain, --no-worse 4": (0, 4), "a gain of 4": (4, None)}
+    for world in ("1 key", "1 key, sharp", "2 keys, cliff"):
+        print(f"{world}, {count} judgements")
+        for case, asked in cases.items():
+            statuses, trials = np.transpose([with_a_search(s, world, *asked) for s in range(count)])
+            shares = ", ".join(f"{np.mean(statuses == s):.0%} {n}" for s, n in STATUSES.items())
+            print(f"  {case:<24}{shares} ({trials.mean():.0f} trials)", flush=True)
+
+
 def main():
     count = int(sys.argv[1]) if sys.argv[1:] else 1000
+    if "search" in sys.argv:
+        return searches(count)
     for noise in (Noise(), Noise(0.6), Noise(0.3, rows=2000)):
         worlds = [one_world(seed, noise) for seed in range(count)]
         print(f"{noise}, {count} series")
         for case in worlds[0]:
             passed, runs = np.mean([world[case] for world in worlds], axis=0)
             print(f"  {case:<34}{passed:7.1%} ({runs:.1f} runs)", flush=True)
+    return None
 
 
 if __name__ == "__main__":
