@@ -28,7 +28,7 @@ class Cache:
         self.snapshot = ""  # of a user's code. Different snapshots share no entry.
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
-        """The entry's folder. If it is missing, one process fills an empty folder by
+        """Return the entry's folder. If it is missing, one process fills an empty folder by
         `build(folder)` while the others wait."""
         folder = self._folder(kind, key)
         if self.pins:

@@ -14,7 +14,7 @@ DRAFT = ".beaker-draft"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then takes the file's place. Several processes may do so at once."""
+    """Yield a draft to write, and then put it in the file's place. Processes may do so at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}{DRAFT}")
     try:
@@ -55,7 +55,7 @@ def seal(draft: Path, target: Path) -> None:
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether the folder was sealed, and still has every file at its full size."""
+    """Return whether the folder was sealed, and still has every file at its full size."""
     try:
         sizes = json.loads((folder / CONTENTS).read_text())["files"]
         return all((folder / name).stat().st_size == size for name, size in sizes.items())

@@ -57,19 +57,23 @@ class Redirect:
             return text
         known = "|".join(map(re.escape, sorted(self.moves, key=len, reverse=True)))
         end = r"""\s=:,;"')\]"""
-        pattern = rf"""(?<![^\s=:,;"'(\[@])(?:({known})(?![^/{end}])|({_HOME})?/[^{end}]+)"""
+        start = r"""(?<![^\s=:,;"'(\[@])(?P<slashes>/*)"""  # as in sqlite:////project/a.db
+        pattern = rf"{start}(?P<path>(?P<known>{known})(?![^/{end}])|(?P<home>{_HOME})?/[^{end}]+)"
 
         def moved(match: re.Match[str]) -> str:
-            if only_existing and not os.path.exists(
-                re.split(f"[{end}]", text[match.start() :], maxsplit=1)[0]
-            ):
+            whole = re.compile(f"[^{end}]*").match(text, match.start("path"))
+            if only_existing and whole and not os.path.exists(whole[0]):
                 return match[0]
-            if match[1]:
-                return self.moves[match[1]]
+            if match["known"]:
+                return match["slashes"] + self.moves[match["known"]]
             # It may start at the home folder, or reach the project through a link.
-            full = os.path.expanduser(f"~{match[0][len(match[2]) :]}") if match[2] else match[0]
+            full = match["path"]
+            full = (
+                os.path.expanduser(full.replace(match["home"], "~", 1)) if match["home"] else full
+            )
             place = self.path(full)
-            return match[0] if place == full else place + ("/" if full.endswith("/") else "")
+            ending = "/" if full.endswith("/") else ""
+            return match[0] if place == full else match["slashes"] + place + ending
 
         return re.sub(pattern, moved, text)
 

@@ -61,7 +61,8 @@ class Trainable:
 
     @property
     def name(self) -> str:
-        """A file may be renamed, but in a package only the name tells two modules apart."""
+        """The name in a study's identity. It leaves out the file or top package, which may be
+        renamed."""
         return f"{'' if self.by_file else self.module.partition('.')[2]}:{self.function}"
 
     @property
@@ -70,9 +71,9 @@ class Trainable:
 
     @contextlib.contextmanager
     def on_path(self) -> Iterator[None]:
-        """Only while the user's code runs, so that their files never stand in for our libraries.
-        Code that parses the command line gets one that it will refuse: its defaults would
-        otherwise take the place of the settings, in silence."""
+        """Put the user's folders on the import path for a while, so that their files do not hide
+        our libraries at other times. Code that parses the command line gets one that it refuses,
+        since it would otherwise run with its defaults in place of the settings."""
         roots, argv = list(map(str, self.roots)), sys.argv
         sys.path[:0], sys.argv = roots, [self.module, NOT_A_SCRIPT]
         try:
@@ -141,7 +142,7 @@ class Trainable:
         return self.ask(hook, configs, default=configs) if self.hook("prepare") else []
 
     def warnings(self, configs: Sequence[Config]) -> list[str]:
-        """What may make the table mislead, which the report repeats."""
+        """Return warnings of what may make the table mislead. The report repeats them."""
         return []
 
     def possible_inputs(self, config: Config) -> list[Path]:
@@ -149,8 +150,8 @@ class Trainable:
         return [] if self.is_built_in else named_paths(config, self.folder)
 
     def trial_arguments(self, trial: Trial | None) -> tuple[list[Any], dict[str, Any]]:
-        """The Trial goes to a parameter called `trial`, or else to a third one that has no default
-        of its own but None."""
+        """Return the arguments that pass the Trial: to a parameter called `trial`, or else to a
+        third one whose default is absent or None."""
         parameters = inspect.signature(getattr(self.imported(), self.function)).parameters
         if "trial" in parameters and parameters["trial"].kind != Parameter.POSITIONAL_ONLY:
             return [], {"trial": trial}
@@ -158,7 +159,7 @@ class Trainable:
         return [trial for p in third if p.default is None or p.default is p.empty], {}
 
     def run(self, config: FetchedConfig, seed: int, trial: Trial) -> Generator[Update, None, None]:
-        """What the function yields and returns. Closing this generator closes the function's."""
+        """Yield the function's updates. Closing this generator closes the function's."""
         seed_globals(seed)  # for whatever its module draws as it loads
         function, (extra, named) = (
             getattr(self.imported(), self.function),
@@ -193,7 +194,7 @@ class Trainable:
 
 
 def _read_all(yielded: Iterator[Any], trial: Trial) -> Generator[Update, None, Any]:
-    """Returns what the generator returns."""
+    """Yield each of a generator's updates, checked, and return what it returns."""
     try:
         while True:
             try:
@@ -208,7 +209,7 @@ def _read_all(yielded: Iterator[Any], trial: Trial) -> Generator[Update, None, A
 
 @functools.cache
 def _fits(function: Callable[..., Any], hook: str) -> bool:
-    """Whether the function takes the arguments that the contract gives this hook."""
+    """Return whether the function takes the arguments that the contract gives this hook."""
     _, *names = inspect.signature(getattr(TrainableModule, f"train_{hook}")).parameters
     try:
         inspect.signature(function).bind(*names)

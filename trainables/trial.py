@@ -30,12 +30,12 @@ class Trial:
     written: Callable[[], dict[str, Path]] = dict
 
     def new_checkpoint(self) -> Path:
-        """An empty folder to save into. It becomes the trial's checkpoint at the next `yield`,
+        """Return an empty folder to save into. It becomes the checkpoint at the next `yield`,
         so it should hold the state from which the code after that `yield` continues."""
         return empty_folder(self.folder / "checkpoint")
 
     def new_weights(self) -> Path:
-        """An empty folder for the chosen model. It is kept for each arm's best replicate."""
+        """Return an empty folder for the chosen model. It is kept for each arm's best replicate."""
         return empty_folder(self.folder / "weights")
 
     def save_predictions(

@@ -36,12 +36,12 @@ class Backend(Protocol):
     def start(
         self, sweep: Sweep, sweep_id: str, trials: int, stop: StopSignal
     ) -> contextlib.AbstractContextManager[Workers]:
-        """Workers for this many trials. `stop` ends any wait for them."""
+        """Provide workers for this many trials. `stop` ends any wait for them."""
 
 
 class SerialBackend:
-    """One trial at a time. A trainable that reuses its process runs in this one, with no log of its
-    output and no time limit."""
+    """Runs one trial at a time. A trainable that reuses its process runs in this one, where its
+    output is not logged and it has no time limit."""
 
     @contextlib.contextmanager
     def start(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class WorkerSetup:
-    """The same for all work of a sweep, but for its share of cores and GPUs."""
+    """What all work of a sweep has in common. Only the cores and GPUs may differ."""
 
     trainable: Trainable
     storage: Storage
@@ -80,7 +80,7 @@ class Work:
 
 @dataclass(frozen=True, repr=False)
 class Order:
-    """Work as a worker of a cluster gets it."""
+    """A piece of work with all that a cluster's worker needs to run it."""
 
     setup: WorkerSetup
     work: Work
@@ -138,7 +138,7 @@ class Reply:
         )
 
     def add(self, later: "Reply") -> None:
-        """Only the last of several replies can wait or end, so it has all but their updates."""
+        """Merge in a later reply. Updates, output and notes add up; the rest is replaced."""
         self.updates += later.updates
         kept = {"updates": self.updates, "log": self.log + later.log}
         vars(self).update(vars(later) | kept | {"notes": self.notes | later.notes})

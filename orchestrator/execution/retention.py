@@ -19,7 +19,8 @@ class Retention:
     storage: Storage
 
     def collect_weights(self, trial: TrialRecord, study: StudyState) -> None:
-        """Called before the ledger hears that the trial is complete, so no crash falls between."""
+        """Move a trial's weights into the sweep's folder, if they are to be kept. Call this before
+        the trial is stored as complete, so that a crash cannot lose them."""
         if trial in study.with_weights().values():
             draft = empty_folder(self.folder / WORK / "scratch" / "weights")
             if not self.storage.fetch(f"weights/{trial.id}", draft):
@@ -27,6 +28,7 @@ class Retention:
             seal(draft, weights_folder(self.folder, trial.id))
 
     def release(self, trial: TrialRecord, study: StudyState) -> None:
+        """Delete what a trial kept in order to resume."""
         self.storage.delete(f"checkpoints/{trial.id}")
         self.storage.delete(f"resume/{trial.id}")
         if not trial.finished:  # it starts again from nothing

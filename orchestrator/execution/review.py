@@ -14,8 +14,8 @@ from orchestrator.execution.messages import CopyOrder, FileFacts
 from orchestrator.execution.old_outputs import PERHAPS_READ, READ, UNUSED, WRITTEN, pattern
 from orchestrator.execution.workplace import Workplace
 from orchestrator.planning.snapshots.copy import Copy, written_files
+from orchestrator.planning.snapshots.file_kinds import is_source
 from orchestrator.planning.snapshots.fingerprints import contents_in
-from orchestrator.planning.snapshots.listing import is_source
 from orchestrator.planning.snapshots.names import base, is_within, lineage, parent
 from orchestrator.planning.snapshots.snapshot import member_name
 

@@ -23,7 +23,7 @@ class Shipped:
 
 
 class Shipper:
-    """The driver's end. Files that share a folder go in one parcel, and so still do."""
+    """Uploads inputs from the driver. Files of one folder go in one parcel, to stay together."""
 
     def __init__(self, storage: SharedStorage) -> None:
         self.storage = storage
@@ -54,7 +54,7 @@ class Shipper:
 
 
 def receive(value: Any, storage: SharedStorage) -> Any:
-    """The worker's end: each `Shipped` becomes a path in this node's cache."""
+    """Download each `Shipped` in `value` into this node's cache, and put its path in its place."""
 
     def here(shipped: Shipped) -> Path:
         def download(draft: Path) -> None:

@@ -47,10 +47,10 @@ class LocalStorage:
 
 
 def _retried(method: Method[P, T]) -> Method[P, T]:
-    """Waits out a passing fault. The error of a lasting one never shows the credentials."""
+    """Retry a method when the storage fails. The final error leaves out the credentials."""
 
     @functools.wraps(method)
-    def patiently(storage: "SharedStorage", /, *arguments: P.args, **named: P.kwargs) -> T:
+    def with_retries(storage: "SharedStorage", /, *arguments: P.args, **named: P.kwargs) -> T:
         waits = list(storage.waits)
         while True:
             try:
@@ -63,7 +63,7 @@ def _retried(method: Method[P, T]) -> Method[P, T]:
                     raise StorageError(f"--storage {storage} failed: {cause}") from None
             time.sleep(waits.pop(0))
 
-    return patiently
+    return with_retries
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,7 +149,7 @@ _filesystem = functools.cache(fs.FileSystem.from_uri)
 
 @contextlib.contextmanager
 def _writing(filesystem: fs.FileSystem, path: str) -> Iterator[BinaryIO]:
-    """A file that appears whole, also when two nodes write it at once."""
+    """Open a file so that it appears whole, even if two nodes write it at once."""
     if not isinstance(filesystem, fs.LocalFileSystem):
         with filesystem.open_output_stream(path, compression=None) as sink:
             yield sink
@@ -170,7 +170,7 @@ def _link(source: str, target: str) -> None:
 
 
 def _escaped(uri: str) -> str:
-    """AWS's secret keys hold slashes, and people paste them as they are."""
+    """Percent-encode the secret key in an S3 URI, since people paste it with its slashes."""
     if not (parts := re.fullmatch(r"(s3://[^/:@]+:)(.*)(@[^@]*)", uri)):
         return uri
     return parts[1] + quote(parts[2], safe="%") + parts[3]

@@ -22,8 +22,9 @@ from orchestrator.planning.changes import project_of
 from orchestrator.planning.inputs import map_paths
 from orchestrator.planning.recording import commit_name, record_packages
 from orchestrator.planning.resolution import Sweep
-from orchestrator.planning.snapshots.listing import Project, is_source
+from orchestrator.planning.snapshots.file_kinds import is_source
 from orchestrator.planning.snapshots.names import is_within, lineage
+from orchestrator.planning.snapshots.project import Project
 from orchestrator.planning.snapshots.snapshot import UNWATCHED, Snapshot, store, take
 from orchestrator.wording import listed
 from trainables.digests import digest
@@ -91,7 +92,7 @@ class SweepCopies:
         self.blocks_writes = ledger.fact("blocks_writes", True)
         self.large_files: dict[tuple[str, int, str], set[int]] = {}  # the seeds that made each
         self.packages: dict[str, str] = {}  # as in the manifest
-        self.untracked_inputs: list[str] = ledger.fact("untracked_inputs", [])
+        self.untracked_inputs: list[str] | None = ledger.fact("untracked_inputs")
         self.data = DataWatch(sweep, ledger)
         collect_all(storage)
         if disturbed := ledger.fact("disturbed_trials"):
@@ -111,8 +112,10 @@ class SweepCopies:
             order = copy_order(snapshot, self.sweep.folder, named, self.shipper)
             self.orders[id(snapshot)] = replace(order, lists_reads=bool(self.sweep.snapshots))
         order = self.old.complete(self.orders[id(snapshot)], out_name(work))
+        # A shared job is not run again if Landlock hinders it.
+        blocks_writes = self.blocks_writes and work.phase != "prepare"
         config = map_paths(work.config, lambda path: own_input(path, snapshot))
-        return replace(work, config=config, copy=replace(order, blocks_writes=self.blocks_writes))
+        return replace(work, config=config, copy=replace(order, blocks_writes=blocks_writes))
 
     def environment(self, study_id: str) -> dict[str, str]:
         """Return what the report should say of the files that a study's trials run with."""
@@ -124,7 +127,7 @@ class SweepCopies:
                 "git commit": commit,
             }
         files = {"untracked inputs": self.untracked_inputs, "old outputs left out": self.old.hidden}
-        facts = self.code[id(snapshot)] | {key: listed(names) for key, names in files.items()}
+        facts = self.code[id(snapshot)] | {key: listed(names or ()) for key, names in files.items()}
         return {key: text for key, text in facts.items() if text}
 
     def must_repeat(self, work: Work, reply: Reply, running: Collection[int]) -> bool:
@@ -183,10 +186,12 @@ class SweepCopies:
         untracked = {n for n in (read or set()) & set(snapshot.untracked) if not is_source(n)}
         named = self.orders[id(snapshot)].named
         tops = {_top(name, snapshot) for name in untracked if name not in named}
-        if new := sorted(tops - set(self.untracked_inputs)):
+        if new := sorted(tops - set(self.untracked_inputs or ())):
             logger.info("Besides their code, trials read %s.", listed(new))
-            self.untracked_inputs = sorted([*self.untracked_inputs, *new])
-            self.ledger.set_facts(untracked_inputs=self.untracked_inputs)
+        now = None if read is None else sorted([*(self.untracked_inputs or ()), *new])
+        if now != self.untracked_inputs:
+            self.untracked_inputs = now
+            self.ledger.set_facts(untracked_inputs=now)
 
     def _note_downloads(self, work: Work, reply: Reply) -> None:
         same = []

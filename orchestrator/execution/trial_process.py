@@ -1,4 +1,4 @@
-"""A worker's hold on the process in which a trial runs: its replies, output, time limit and end."""
+"""Starts a trial's process, collects its replies and output, and ends it."""
 
 import contextlib
 import os

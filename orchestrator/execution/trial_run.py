@@ -37,11 +37,11 @@ Send = Callable[[Reply], bool]  # returns whether the work should go on
 
 
 class _Stopped(BaseException):
-    """No Exception, so that it passes through the user's `except` blocks."""
+    """Ends a trial. It is not an Exception, so that the user's `except` blocks let it pass."""
 
 
 def serve(pipe: Connection) -> None:
-    """The life of a trial's process: one piece of work, or with `reuse` many."""
+    """Run the work that the worker sends: one piece, or with `reuse` many."""
 
     def send(reply: Reply) -> bool:
         pipe.send(reply)
@@ -61,7 +61,7 @@ def serve(pipe: Connection) -> None:
 
 
 def scratch_folder(setup: WorkerSetup) -> Path:
-    """Beside local storage, so that handing in a checkpoint is a rename."""
+    """Make a trial's scratch folder. It lies in local storage, so that saving is a rename."""
     parent = setup.storage.root / "scratch" if isinstance(setup.storage, LocalStorage) else None
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +71,8 @@ def scratch_folder(setup: WorkerSetup) -> Path:
 def run_work(
     setup: WorkerSetup, work: Work, folder: Path, place: Workplace | None, send: Send
 ) -> None:
-    """An error of the trainable fails the trial. After one of storage, it is tried again."""
+    """Run the work and send its replies. An error of the trainable fails the trial, whereas after
+    an error of the storage it counts as lost, and is tried again."""
     try:
         reply = _TrialRun(setup, work, folder, place, send).run()
     except (OSError, TrialLostError) as error:
@@ -154,7 +155,7 @@ class _TrialRun:
         self._guarded(self._emit, read_update(reported, self.trial))
 
     def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
-        """Our own errors must not pass for the trainable's."""
+        """Call `step`, and keep any error in it from being blamed on the trainable."""
         try:
             step(*arguments)
         except Exception as error:
@@ -196,12 +197,12 @@ class _TrialRun:
                 return
 
     def _weights(self) -> Path | None:
-        """The latest that the trial has saved, before or after an interruption."""
+        """Return the latest weights that the trial has saved, before or after an interruption."""
         places = (self.trial.folder / "weights", self.trial.folder / "restored" / WEIGHTS)
         return next((place for place in places if any(place.glob("*"))), None)
 
     def _keep_checkpoint(self) -> None:
-        """The older one goes only when the new one is whole."""
+        """Store the new checkpoint, and delete the older one once the new one is whole."""
         folder, parent = self.trial.folder / "checkpoint", f"checkpoints/{self.work.id}"
         (folder / UPDATES).write_text(json.dumps(self.history))
         if self.work.phase == "replicate":

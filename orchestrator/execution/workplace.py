@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,10 +123,12 @@ class Workplace:
         moved |= self.redirect.as_variable() | self.variables
         changed = {name: value for name, value in moved.items() if earlier.get(name) != value}
         os.environ.update(changed)
+        tempfile.tempdir = None  # so that it reads TMPDIR again
         redirect_imports(self.redirect)
         try:
             yield
         finally:
+            tempfile.tempdir = None
             for name in changed:
                 os.environ.pop(name, None)
             os.environ.update({name: earlier[name] for name in changed.keys() & earlier.keys()})

@@ -40,7 +40,7 @@ def size_limit() -> float:
 
 
 def entries() -> list[CacheEntry]:
-    """The least recently used first. Drafts that a crash left behind are among them."""
+    """Return the entries, the least recently used first. Drafts left by a crash are included."""
     found = []
     for folder in Cache().root.glob("*-*/"):
         with contextlib.suppress(FileNotFoundError):  # a draft that has just been sealed
@@ -50,7 +50,7 @@ def entries() -> list[CacheEntry]:
 
 
 def remove(entry: CacheEntry) -> int:
-    """The bytes freed: none while another process is writing the entry, or a trial uses it."""
+    """Remove an entry unless it is being written or used, and return the bytes freed."""
     try:
         with FileLock(entry.folder.with_suffix(".lock"), timeout=0):
             for pin in entry.folder.parent.glob(f"{PINS}/*/{entry.folder.name}"):
@@ -74,8 +74,7 @@ def trim(spare_since: float = math.inf) -> None:
 
 @contextlib.contextmanager
 def bounded(cache: Cache) -> Iterator[None]:
-    """Around a trial: nothing that it uses is removed, and afterwards it makes room for what it
-    has added."""
+    """Keep the entries that a trial uses from being removed, and trim the cache after it."""
     (cache.root / PINS).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{os.getpid()}.", dir=cache.root / PINS) as pins:
         cache.pins = Path(pins)

@@ -11,7 +11,7 @@ from orchestrator.planning.identity import Identity
 from orchestrator.planning.inputs import paths_in
 from orchestrator.planning.resolution import Sweep
 from orchestrator.planning.snapshots.continuing import Found, choose_snapshot, watch_outside
-from orchestrator.planning.snapshots.listing import Project, caches, is_in_environment
+from orchestrator.planning.snapshots.project import Project, caches, is_in_environment
 from orchestrator.planning.used_files import changed_files
 from orchestrator.planning.versions import changed_inputs
 from trainables.digests import digest, path_digest
@@ -29,7 +29,8 @@ class Continuation:
 
 
 def continue_stored(sweep: Sweep, ledger: Ledger, accept_changes: bool) -> Continuation:
-    """Arms may come, go, move and be renamed. But a stored arm may not quietly become another."""
+    """Match the spec's studies with the stored ones, and choose the snapshot. Arms may be added,
+    removed, moved and renamed, but a stored arm with other settings, code or data is refused."""
     if ledger.fact("series") and not sweep.is_judged:
         raise InputError(f"{sweep.folder} holds a series of judgements. Choose another --name.")
     trainable = sweep.loaded.trainable
@@ -130,7 +131,7 @@ def _listed(lines: list[str]) -> str:
 def _replacements(
     old: Layout, sweep: Sweep, stored: dict[str, Identity], scored: set[str]
 ) -> Iterator[tuple[str, str, str]]:
-    """The arm's name and id of each study that is gone, with the id of the one in its place."""
+    """For each study that is gone, yield its arm's name, its id, and its successor's id."""
     old_studies, new = old.studies(), sweep.identities
     by_name = {(arm.label, s.part): s.id for arm in sweep.layout.arms for s in arm.studies}
     added = [id_ for id_ in new if id_ not in old_studies]

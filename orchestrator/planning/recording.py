@@ -14,7 +14,7 @@ from orchestrator.planning.progress import continued
 from orchestrator.planning.resolution import Sweep
 from orchestrator.planning.snapshots import git
 from orchestrator.planning.snapshots.copy import run_hooks_from
-from orchestrator.planning.snapshots.listing import project_root
+from orchestrator.planning.snapshots.project import project_root
 from orchestrator.planning.snapshots.snapshot import store
 from orchestrator.planning.versions import write_diff
 from trainables.digests import path_digest

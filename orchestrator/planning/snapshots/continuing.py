@@ -1,20 +1,22 @@
 """Decides which snapshot a run of a sweep uses, and finds what has changed since the last run.
 
 The ledger's fact "snapshot" describes the sweep's snapshot, and "watched" holds the fingerprints of
-paths outside it. The fact "old_outputs" is kept by execution/old_outputs.py.
+paths outside it. Trials add "old_outputs" (see execution/old_outputs.py), and "untracked_inputs":
+the untracked files and folders that they have read, if the file system tells.
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.ledger import database
 from orchestrator.ledger.database import Ledger
 from orchestrator.planning.snapshots.copy import Copy
+from orchestrator.planning.snapshots.file_kinds import is_prose, is_source
 from orchestrator.planning.snapshots.fingerprints import GONE, contents_in, fingerprints, is_same
-from orchestrator.planning.snapshots.listing import Project, is_prose, is_source
 from orchestrator.planning.snapshots.names import is_within, parent
+from orchestrator.planning.snapshots.project import Project
 from orchestrator.planning.snapshots.snapshot import UNWATCHED, Snapshot, stored_contents, take
 from trainables.errors import InputError
 from trainables.hook_process import HookProcess
@@ -71,8 +73,7 @@ def choose_snapshot(
     old = stored_snapshot(ledger)
     if old is None:
         return Found(take(project))
-    outputs = ledger.fact("old_outputs", {})
-    hidden, written = set(outputs.get("hidden", ())), set(outputs.get("folders", ()))
+    hidden = set(ledger.fact("old_outputs", {}).get("hidden", ()))
     if keeps_code:
         _archive(old, ledger.folder)
         share = [os.path.relpath(path, old.root) for path in project.share]
@@ -84,29 +85,59 @@ def choose_snapshot(
     kept, data_changes = _with_data_as_it_is(moved, new.data, hidden)
     named = project.names([*project.named, *project.code])
     before = {*old.files, *old.data}
-    added = [name for name in (*new.files, *new.data) if not is_within(name, before)]
+    added = {name for name in (*new.files, *new.data) if not is_within(name, before)}
     # A new arm may name a new file, and what is no longer shared must be in the copy.
-    folders = set(old.folders)
-    wanted = {n for n in added if is_within(n, named - folders) or is_within(n, old.shared)}
-    renamed = {new.files[name] for name in wanted if name in new.files}
-    changes = []
-    for name, entry in old.files.items():
-        now = new.files.get(name) or new.data.get(name)
-        if now and contents_in(now) == contents_in(entry):
-            continue
-        if is_within(name, {*hidden, *new.shared}) or (not now and entry in renamed):
-            continue
-        if name in named or not is_prose(name):
-            changes.append(_said(project, name, "has changed" if now else "is gone"))
-    untracked = set(new.untracked)
-    for name in (name for name in added if name not in wanted and not is_prose(name)):
-        is_beside_others = parent(name) in folders - {*old.trees, project.name(project.workdir)}
-        is_input = is_beside_others or (is_source(name) and parent(name) in folders)
-        if name not in untracked or (is_input and not is_within(name, hidden | written)):
-            changes.append(_said(project, name, "is new"))
+    places = {*named.difference(old.folders), *old.shared}
+    wanted = {name for name in added if is_within(name, places)}
+    differences = _edits(old, new, wanted) | dict.fromkeys(
+        _additions(old, new, added - wanted), "is new"
+    )
+    counts = _Relevance(old, new, named, ledger).counts
+    changes = [_said(project, n, change) for n, change in differences.items() if counts(n, change)]
     if changes or data_changes or not has_results:
         return Found(new, changes, data_changes)
     return Found(_extended(kept, new, wanted, ledger.folder), changes, data_changes)
+
+
+def _edits(old: Snapshot, new: Snapshot, wanted: set[str]) -> dict[str, str]:
+    """Say what has become of each stored file that differs. One of `wanted` may be it, renamed."""
+    renamed = {new.files[name] for name in wanted if name in new.files}
+    edits = {}
+    for name, entry in old.files.items():
+        if not (now := new.files.get(name) or new.data.get(name)):
+            edits |= {} if entry in renamed else {name: "is gone"}
+        elif contents_in(now) != contents_in(entry):
+            edits[name] = "has changed"
+    return edits
+
+
+def _additions(old: Snapshot, new: Snapshot, added: set[str]) -> Iterator[str]:
+    """Yield the new files that unchanged code could come across, and new code."""
+    untracked, folders = set(new.untracked), set(old.folders)
+    for name in sorted(added):
+        is_among_its_kind = is_source(name) or parent(name) not in old.code_folders
+        if name not in untracked or (parent(name) in folders and is_among_its_kind):
+            yield name
+
+
+class _Relevance:
+    """Decides whether the user may have meant a change to count."""
+
+    def __init__(self, old: Snapshot, new: Snapshot, named: set[str], ledger: Ledger) -> None:
+        outputs, read = ledger.fact("old_outputs", {}), ledger.fact("untracked_inputs")
+        self.named, self.untracked = named, {*old.untracked, *new.untracked}
+        self.absent = {*outputs.get("hidden", ()), *new.shared}
+        self.written = set(outputs.get("folders", ())) - old.code_folders
+        self.read = None if read is None else {*read, *named, *outputs.get("needed", ())}
+
+    def counts(self, name: str, change: str) -> bool:
+        if is_within(name, self.absent) or (is_prose(name) and name not in self.named):
+            return False
+        if name not in self.untracked:
+            return True
+        if self.read is not None and not is_source(name):
+            return is_within(name, self.read)
+        return not (change == "is new" and is_within(name, self.written))
 
 
 def _said(project: Project, name: str, change: str) -> str:

@@ -20,7 +20,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.planning.snapshots import git
-from orchestrator.planning.snapshots.listing import is_source
+from orchestrator.planning.snapshots.file_kinds import is_source
 from orchestrator.planning.snapshots.names import is_within, lineage, parent
 from orchestrator.planning.snapshots.snapshot import Snapshot, member_name
 from trainables.project_files import OUR_PACKAGES
@@ -251,12 +251,15 @@ class Copy:
 
     @functools.cached_property
     def tells_reads(self) -> bool:
-        """Whether this file system updates the time of access when a file is read."""
-        probe = self.holder / "probe"
-        probe.write_text("probe")
-        os.utime(probe, (UNREAD, UNREAD + 2))
-        probe.read_text()
-        return probe.stat().st_atime != UNREAD
+        """Whether this file system updates the time of access of a file that is read, and of a link
+        that is followed."""
+        file, link = self.holder / "probe", self.holder / "link"
+        file.write_text("probe")
+        link.symlink_to(file.name)
+        for path in (file, link):
+            os.utime(path, (UNREAD, UNREAD + 2), follow_symlinks=False)
+        link.read_text()
+        return UNREAD not in (file.lstat().st_atime, link.lstat().st_atime)
 
     def was_read(self, name: str) -> bool:
         """Return whether a file has been opened, or a link followed, since the last reset."""

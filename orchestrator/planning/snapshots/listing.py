@@ -1,22 +1,31 @@
-"""Finds a project, and sorts its files into those that a snapshot stores and the data."""
+"""Sorts a project's files into those that a snapshot stores, data, and what trials share."""
 
 import os
 import re
 import stat
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAML, YAMLError
-
 from orchestrator.ledger.database import FILE as LEDGER
 from orchestrator.planning.snapshots import git
+from orchestrator.planning.snapshots.file_kinds import (
+    CODE_SUFFIXES,
+    SETTINGS_SUFFIXES,
+    is_log,
+    is_source,
+    is_spec,
+    is_tool_file,
+    may_be_secret,
+)
 from orchestrator.planning.snapshots.names import base, lineage, parent, suffix
-from orchestrator.spec.model import Spec
-from trainables.cache import cache_home
-from trainables.project_files import SOURCE_SUFFIXES, is_installed
-from trainables.trainable import Trainable
+from orchestrator.planning.snapshots.project import (
+    ENVIRONMENT_MARKERS,
+    Project,
+    caches,
+    is_personal,
+)
+from orchestrator.planning.snapshots.project import project_root as project_root
 
 MAX_TRACKED_BYTES = 10 * 2**20  # of one file that is stored, if it is tracked or is code
 MAX_UNTRACKED_BYTES = 2**20
@@ -27,160 +36,9 @@ MAX_FOLDER_BYTES = 100 * 2**20
 # not enter a link from above, so below the project's top level, files are linked one by one.
 MAX_NESTED_LINKS = 50_000
 
-CODE_SUFFIXES = SOURCE_SUFFIXES | {".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".go"}
-SETTINGS_SUFFIXES = {".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".jsonnet"}
-PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".gitignore")
-ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
-CACHE_VARIABLES = (
-    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "XDG_CACHE_HOME"),
-    *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR", "RAY_TMPDIR"),
-)
 _SHARED_FOLDERS = {"node_modules", ".pixi", ".tox", ".nox"}
-# What editors and other tools leave behind. No trial gets these.
-_TOOL_FILES = re.compile(
-    r"\.git|__pycache__|\.(idea|vscode|claude|cursor|hypothesis|ipynb_checkpoints|DS_Store)"
-    r"|\.\w+_cache|\.coverage|\.nfs\w+|\..*\.sw.|.*~|\.?#.*|nohup\.out|slurm-.*\.(out|err)"
-)
-_LOG = re.compile(r".*\.(log|out|err|pid)|.*\.[oe]\d+")
-_SECRET = re.compile(
-    r"(^|/)(\.(?!gitignore$)|id_(rsa|ed25519)$|(secret|credential|token)s?(\.\w+)?$)|\.(pem|key|env)$"
-)
-_PROSE = re.compile(
-    r".*\.(md|markdown|rst|ipynb|tex|bib|pdf|docx|pptx|odt)|\.git(ignore|attributes)"
-    r"|(readme|licen[cs]e|notice|authors|notes|todo|changelog|changes|citation)(\.(txt|cff))?",
-    re.IGNORECASE,
-)
-_PICTURE = re.compile(r".*\.(png|jpe?g|gif|svg|html)")
-_PROSE_FOLDERS = {"doc", "docs", "figures", "figs", "notebooks", "paper", "plots", ".github"}
 _BESIDE_SWEEPS = re.compile(r"\.?mlflow\.db.*|mlartifacts")
 _STORAGE = re.compile(r"beaker-[0-9a-f]{16}")
-_SPEC_KEYS = {"command", "trainable", "ablate", "arms"}
-_MAY_BE_SPEC = re.compile(rb"""\b(command|trainable|ablate|arms|extends)["']?\s*:""")
-
-
-@dataclass(frozen=True)
-class Project:
-    """Where a user's code lies. All names within a snapshot are relative to `root`."""
-
-    root: Path
-    trees: tuple[Path, ...]  # the repository, or two if the code lies outside that of the workdir
-    workdir: Path
-    code: tuple[Path, ...]  # the files that the spec names as its code
-    share: tuple[Path, ...] = ()
-    named: tuple[Path, ...] = ()  # what the command, a setting or `watch` names
-    sweep_folder: Path | None = None
-
-    @classmethod
-    def of(
-        cls,
-        trainable: Trainable,
-        share: Iterable[Path] = (),
-        named: Iterable[Path] = (),
-        sweep_folder: Path | None = None,
-    ) -> "Project":
-        code = tuple(_real(file) for file in trainable.code if not is_in_environment(file))
-        workdir = trainable.folder.resolve()
-        starts = [workdir, *(r.resolve() for r in trainable.roots if not is_installed(f"{r}/"))]
-        starts = [s for s in starts if s == workdir or any(f.is_relative_to(s) for f in code)]
-        found = {project_root(start) for start in starts}
-        trees = tuple(sorted(tree for tree in found if found.isdisjoint(tree.parents)))
-        return cls(
-            Path(os.path.commonpath(trees)),
-            trees,
-            workdir,
-            code,
-            tuple(map(_real, share)),
-            tuple(dict.fromkeys(map(_real, named))),
-            sweep_folder and sweep_folder.resolve(),
-        )
-
-    def name(self, path: Path) -> str:
-        return "" if path == self.root else path.relative_to(self.root).as_posix()
-
-    def holds(self, path: Path) -> bool:
-        return any(path.is_relative_to(tree) for tree in self.trees)
-
-    def names(self, paths: Iterable[Path]) -> set[str]:
-        return {self.name(path) for path in paths if self.holds(path)}
-
-
-def _real(path: Path) -> Path:
-    """Resolve the links in a path, except for those within a project, which a copy has too."""
-    top = project_root(path.parent)
-    return top.resolve() / path.relative_to(top)
-
-
-def is_in_environment(path: Path) -> bool:
-    markers = (folder / marker for folder in path.parents[:3] for marker in ENVIRONMENT_MARKERS)
-    return is_installed(str(path)) or any(map(os.path.lexists, markers))
-
-
-def caches() -> list[Path]:
-    """Return the folders in which libraries keep downloads and scratch files, if any are set."""
-    chosen = [Path(os.environ[name]) for name in CACHE_VARIABLES if os.environ.get(name)]
-    return [folder.resolve() for folder in (*chosen, cache_home())]
-
-
-def _is_personal(folder: Path) -> bool:
-    """Return whether the folder holds everything of a user's, rather than one project."""
-    return folder in (Path.home().resolve(), Path(tempfile.gettempdir()).resolve(), folder.parent)
-
-
-def project_root(folder: Path) -> Path:
-    """Return the root of the repository. Without one, return the nearest folder that looks like
-    the root of a project, or else `folder`."""
-    above = [each for each in (folder, *folder.parents) if not _is_personal(each)]
-    repositories = [each for each in above if os.path.lexists(each / ".git")]
-    while len(repositories) > 1 and (repositories[1] / ".gitmodules").exists():
-        if (repositories[0] / ".git").is_dir() or "/worktrees/" in _gitdir(repositories[0]):
-            break
-        del repositories[0]  # a submodule
-    marked = (each for each in above if any((each / name).exists() for name in PROJECT_MARKERS))
-    return next(iter(repositories), None) or next(marked, folder)
-
-
-def _gitdir(repository: Path) -> str:
-    return (repository / ".git").read_text(errors="replace")
-
-
-def is_source(name: str) -> bool:
-    return suffix(name) in CODE_SUFFIXES or suffix(name) in SETTINGS_SUFFIXES
-
-
-def is_tool_file(name: str) -> bool:
-    return any(_TOOL_FILES.fullmatch(part) for part in name.split("/"))
-
-
-def is_log(name: str) -> bool:
-    return bool(_LOG.fullmatch(name))
-
-
-def is_prose(name: str, *, by_type: bool = True) -> bool:
-    """Return whether a file is for people to read, so that a change to it stops nothing. Without
-    `by_type`, it is not enough that the file is a document."""
-    if by_type and (
-        _PROSE.fullmatch(base(name)) or (_PICTURE.fullmatch(name) and not parent(name))
-    ):
-        return True
-    is_for_readers = name.partition("/")[0] in _PROSE_FOLDERS and not name.endswith(".py")
-    return is_for_readers or is_log(name) or name.endswith(".ipynb")
-
-
-def is_spec(folder: Path, name: str, depth: int = 0) -> bool:
-    """Return whether a file describes a sweep, and so is no part of the code."""
-    if not name.endswith((".yaml", ".yml")):
-        return False
-    file = folder / name
-    try:
-        text = file.read_bytes() if file.stat().st_size < MAX_UNTRACKED_BYTES else b""
-        document = YAML(typ="safe").load(text) if _MAY_BE_SPEC.search(text) else None
-    except (OSError, YAMLError, ValueError, RecursionError):
-        return False
-    if not isinstance(document, dict) or document.keys() - {*Spec.model_fields, "extends"}:
-        return False
-    extended = str(document.get("extends"))
-    is_marked = bool(document.keys() & _SPEC_KEYS)
-    return is_marked or (depth < 10 and is_spec(file.parent, extended, depth + 1))
 
 
 @dataclass
@@ -202,8 +60,8 @@ class _Folder:
     files: list[str] = field(default_factory=list)
     folders: list["_Folder"] = field(default_factory=list)
     count: int = 0  # of the files in and below it
-    holds_code: bool = False  # in it
     leads_to_code: bool = False  # in or below it
+    is_mixed: bool = False  # it holds a shared path or a sweep, so it cannot be one link
 
     def walk(self) -> Iterator["_Folder"]:
         yield self
@@ -230,6 +88,7 @@ class _Lister:
         self.listing.sweeps += project.names(filter(None, [project.sweep_folder])) - self.ways
         self.busy = [*caches(), *filter(None, [project.sweep_folder])]
         self.skipped = {*self.listing.shared, *self.listing.sweeps}
+        self.ways_to_skipped = {each for name in self.skipped for each in lineage(name)}
         self.taken: set[str] = set()  # the files that git does not ignore
 
     def read(self, name: str, within: tuple[Path, ...], takes_all: bool) -> _Folder:
@@ -251,12 +110,13 @@ class _Lister:
         own_code = [code for code in self.code if parent(code) == name]
         if own_code and not is_tree and not any(n.startswith(prefix) for n in self.taken):
             takes_all = True
-        is_personal = is_tree and _is_personal(path)
+        set_aside = len(self.listing.shared) + len(self.listing.sweeps)
+        is_home = is_tree and is_personal(path)
         for own, entry in sorted(entries.items()):
             full = prefix + own
-            if full in self.skipped or (_TOOL_FILES.fullmatch(own) and full not in self.named):
+            if full in self.skipped or (is_tool_file(own) and full not in self.named):
                 continue
-            if is_personal and full not in self.ways and _is_apart(entry):
+            if is_home and full not in self.ways and _is_apart(entry):
                 self.listing.shared.append(full)
             elif entry.is_symlink() and not self._leaves(Path(entry.path), within):
                 folder.files.append(full)
@@ -272,10 +132,11 @@ class _Lister:
                     self.listing.targets.append(os.path.realpath(entry.path))
         if any(parent(sweep) == name for sweep in self.listing.sweeps):
             self._set_aside_mlflow(folder)
-        folder.holds_code = any(map(self._is_code, folder.files))
         folder.count = len(folder.files) + sum(each.count for each in folder.folders)
         below = any(each.leads_to_code for each in folder.folders)
-        folder.leads_to_code = folder.holds_code or below or name in self.ways
+        folder.leads_to_code = below or name in self.ways or any(map(self._is_code, folder.files))
+        has_grown = len(self.listing.shared) + len(self.listing.sweeps) > set_aside
+        folder.is_mixed = has_grown or name in self.ways_to_skipped
         return folder
 
     def _read_below(
@@ -286,7 +147,15 @@ class _Lister:
         is_environment = any(os.path.lexists(f"{entry.path}/{m}") for m in ENVIRONMENT_MARKERS)
         # A link such as scratch -> /scratch/me leads to much more than this project's data.
         is_busy = entry.is_symlink() and any(p.is_relative_to(path.resolve()) for p in self.busy)
-        if is_busy or (name not in self.ways and (is_environment or entry.name in _SHARED_FOLDERS)):
+        if (
+            is_busy
+            and self.project.sweep_folder
+            and self.project.sweep_folder.parent == path.resolve()
+        ):
+            self.listing.sweeps.append(name)
+        elif is_busy or (
+            name not in self.ways and (is_environment or entry.name in _SHARED_FOLDERS)
+        ):
             self.listing.shared.append(name)
         elif name not in self.ways and is_ours and name not in self.ways_to_named:
             self.listing.sweeps.append(name)
@@ -326,7 +195,7 @@ class _Lister:
                 self._sort_file(name, may_store=name not in crowded)
         is_top = folder.name == self.workdir or self.root / folder.name in self.project.trees
         for below in folder.folders:
-            if below.leads_to_code:
+            if below.leads_to_code or (below.is_mixed and below.count > MAX_FOLDER_FILES):
                 self.sort(below)
             elif below.count > (MAX_FOLDER_FILES if is_top else MAX_NESTED_LINKS):
                 self.listing.data.append(below.name)
@@ -351,7 +220,7 @@ class _Lister:
         """Return the size of a file that may be stored, and None for any other."""
         is_tracked = name in self.listing.tracked
         is_code = suffix(name) in CODE_SUFFIXES or name in self.code
-        if name not in self.taken or (not is_tracked and not is_code and _SECRET.search(name)):
+        if name not in self.taken or (not is_tracked and not is_code and may_be_secret(name)):
             return None
         try:
             status = os.lstat(f"{self.root}/{name}")

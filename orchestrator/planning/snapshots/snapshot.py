@@ -21,16 +21,11 @@ from site import getusersitepackages
 from typing import Any
 
 from orchestrator.planning.snapshots import git
+from orchestrator.planning.snapshots.file_kinds import is_prose, is_source, is_spec, is_tool_file
 from orchestrator.planning.snapshots.fingerprints import fingerprints
-from orchestrator.planning.snapshots.listing import (
-    Project,
-    is_prose,
-    is_source,
-    is_spec,
-    is_tool_file,
-    list_files,
-)
+from orchestrator.planning.snapshots.listing import list_files
 from orchestrator.planning.snapshots.names import is_within, lineage, parent
+from orchestrator.planning.snapshots.project import Project
 from trainables.digests import digest
 from trainables.errors import InputError
 from trainables.folders import DRAFT, replacing

@@ -8,7 +8,12 @@ from typer.testing import CliRunner
 from orchestrator import InputError, SweepError
 from orchestrator.cli import app
 
-CODE = "def train(config, seed):\n    from lib.model import X\n    yield {'score': X}\n"
+CODE = """
+def train(config, seed):
+    from lib.model import X
+    [open(name).read() for name in ("config.json", "data/train.txt", "ignored/train.txt")]
+    yield {"score": X}
+"""
 FILES = {
     "lib/model.py": "X = 1",
     "config.json": "{}",
@@ -17,6 +22,7 @@ FILES = {
     "ignored/train.txt": "1",
     ".gitignore": "ignored\n",
     "README.md": "",
+    "results/table.csv": "",
     "look.ipynb": "",
 }
 
@@ -49,6 +55,7 @@ def test_new_and_deleted_code_and_data_are_named(sweep, project, before):
 
 def test_prose_specs_clutter_and_touched_data_stop_nothing(sweep, project, before):
     names = ["README.md", "look.ipynb", "nohup.out", "sweep.log", "notes.txt", "result.json"]
+    names += ["results/table.csv", "results/more.csv"]
     names += ["exported/config.json", "lib/.model.py.swp", ".idea/workspace.xml"]
     files = dict.fromkeys(names, "new") | {"ignored/train.txt": "1"}
     files |= {"other.yaml": "command: x", "longer.yaml": "extends: other.yaml\nseeds: 9"}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from orchestrator import InputError
 from orchestrator.planning.snapshots import listing, snapshot
 from orchestrator.planning.snapshots.copy import Copy, scan
-from orchestrator.planning.snapshots.listing import Project
+from orchestrator.planning.snapshots.project import Project
 from orchestrator.planning.snapshots.snapshot import store, take, take_commit
 from trainables.redirect import Redirect
 from trainables.trainable import Trainable
@@ -70,6 +70,12 @@ def test_a_folder_of_many_files_is_one_link_and_its_change_is_noticed(project, m
     assert (list(before.files), list(before.data)) == (["toys.py"], ["data"])
     fill(project.folder, {"data/1/3": "x"})
     assert taken(project.folder).data != before.data
+
+
+def test_a_folder_of_many_files_that_also_holds_sweeps_is_not_one_link(project, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_FOLDER_FILES", 3)
+    fill(project.folder, {f"runs/old/{n}": "" for n in range(6)} | {"runs/a/ledger.db": ""})
+    assert not {"runs", "runs/a"} & taken(project.folder).data.keys()
 
 
 @pytest.mark.parametrize(
@@ -155,6 +161,7 @@ def test_a_reset_undoes_whatever_a_trial_did(damage):
         ("--in=/home/a p,/home/a p/b:/other", "--in=/copy,/copy/b:/other"),
         ('cd "/home/a p" && ls', 'cd "/copy" && ls'),
         ("/home/a p/.venv/bin/python", None),
+        ("sqlite:////home/a p/a.db", "sqlite:////copy/a.db"),
         ("/home/a project", None),
         ("/mnt/home/a p", None),
         ("https://host/home/a p", None),
