@@ -1,14 +1,12 @@
 """The plot of a series: each change's score on val, beside that of its baseline."""
 
-import io
 from typing import Any
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure as Canvas
 
 from orchestrator.ledger.series import DROPPED, PASSED, UNDECIDED, Series
-from orchestrator.reports.document import SIGNATURE, Figure, Images
-from orchestrator.reports.plots.canvas import PALETTE, WIDTH, house_style, label, ticks
+from orchestrator.reports.document import Figure, Images
+from orchestrator.reports.plots.canvas import PALETTE, WIDTH, house_style, label, png_of, ticks
 
 # By exit status. The shapes differ too, for readers who cannot tell the colours apart.
 LOOKS: dict[int | None, dict[str, Any]] = {
@@ -41,6 +39,5 @@ def series_plot(series: Series) -> Figure:
         axes.set(xlabel="try", ylabel=label(f"val {series.metric}"))
         axes.set_xlim(0.4, len(series.judgements) + 0.6)
         canvas.legend(loc="upper center", ncols=5, frameon=False)
-        png = io.BytesIO()
-        FigureCanvasAgg(canvas).print_png(png, metadata={"Software": SIGNATURE})
-    return Figure("series", CAPTION, Images(png.getvalue(), b""))
+        png = png_of(canvas)
+    return Figure("series", CAPTION, Images(png, pdf=b"", narrow=b""))  # only Markdown shows it
