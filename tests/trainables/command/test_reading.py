@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.ledger.database import Ledger
+from tests.projects import mlflow_server as mlflow_server
 from trainables.chosen import UnclearScoreError, chosen_metrics
 from trainables.command.reading import Reader, files_in
 from trainables.errors import ProgramError
@@ -259,3 +260,20 @@ def test_the_projects_old_logs_are_no_part_of_a_trial(sweep, project):
     subprocess.run("git init -q && git add log.csv other", shell=True, check=True)
     [trial] = sweep(command="sh run.sh", read=LOGGED)
     assert (trial.objective, trial.metrics["heldout/score"]) == (0.5, 0.4)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import wandb; wandb.init(); log = lambda v, _: wandb.log({'val': v})",
+        "from torch.utils.tensorboard import SummaryWriter; w = SummaryWriter()\n"
+        "log = lambda v, step: w.add_scalar('val', v, step)",
+    ],
+    ids=["wandb", "tensorboard"],
+)
+def test_a_librarys_log_is_read_before_the_script_ends(sweep, start):
+    script = f"{start}\nlog(0.5, 0); log(float('nan'), 1)\nimport time; time.sleep(600)"
+    read = {"val/score": LOGGED["val/score"]}
+    [trial] = sweep(files={"a.py": script}, command="python a.py", read=read, trial_time_limit=110)
+    assert (trial.state, trial.steps) == ("diverged", 2)
