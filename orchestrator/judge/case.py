@@ -171,7 +171,7 @@ class Case:
     def _resolved(self, series: Series) -> tuple[Sweep | None, Finding | None]:
         """Return the two versions as a sweep, or else the finding that one cannot be loaded."""
         assert series.ruler
-        pair = (self.baseline, self.candidate)
+        pair = [self.baseline, self.candidate]
         if self._tampered(series.ruler) or pair[0].version.code == pair[1].version.code:
             pair = pair[:1]  # the candidate is not even imported
         try:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,7 @@ from orchestrator.search.study_state import study_states
 from orchestrator.search.time_budget import TimeLeft
 from orchestrator.sweep import RunOptions, reopen_failed, run_missing
 from orchestrator.tracking.mirror import Tracker
-from orchestrator.verdicts.cells import val_objective
+from orchestrator.verdicts.cells import completed, val_objective
 from orchestrator.verdicts.series import rule
 from orchestrator.wording import listed
 
@@ -122,8 +123,8 @@ class Hearing:
         if not isinstance(found, Finding):
             assert self._never_ran(layout.active_arms)
             failed = next(t for t in trials if t.study == judgement.studies[-1] and t.finished)
-            blame = {"detail": failed.error, "blamed": "baseline", "trial": failed.id}
-            found = Finding(verdict="crashed", reason="failed", **blame)
+            found = Finding(verdict="crashed", reason="failed", blamed="baseline")
+            found.detail, found.trial = failed.error, failed.id
         if found.trial and (log := log_file(self.ledger.folder, found.trial)).exists():
             found.output = log.read_text(errors="replace").rstrip().splitlines()[-LAST_LINES:]
         if found.verdict == "identical" and (names := self._bypassed()):
@@ -134,6 +135,9 @@ class Hearing:
             None if math.isnan(scores[name]) else scores[name]
             for name in (layout.question.candidate, layout.question.baseline)
         )
+        pair = sorted(results.arms, key=lambda arm: arm.name != layout.baseline)
+        times = [[t.seconds for s in arm.studies for t in completed(s)] for arm in pair]
+        judgement.run_seconds = [statistics.median(own) for own in times] if all(times) else []
         judgement.finding = found
         judgement.notices = list(dict.fromkeys([*judgement.notices, *layout.notices]))
 

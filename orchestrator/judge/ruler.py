@@ -50,7 +50,7 @@ def refuse_other_questions(outline: Outline) -> None:
 
 def refuse_unjudgeable(sweep: Sweep) -> None:
     spec, places, trainable = sweep.loaded.spec, sweep.loaded.places, sweep.loaded.trainable
-    if spec.named_seeds or not SEEDS_TO_AGREE <= (spec.seeds or SEED_LIMIT) <= SEED_LIMIT:
+    if spec.seeds and spec.seeds not in range(SEEDS_TO_AGREE, SEED_LIMIT + 1):
         raise places.error(
             "judge draws fresh seeds itself, and `seeds` is the most that a confirmation may use. "
             f"Give a number from {SEEDS_TO_AGREE} to {SEED_LIMIT}, or leave it out.",

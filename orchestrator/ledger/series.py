@@ -88,6 +88,7 @@ class Judgement(BaseModel):
     studies: list[str] = []  # the ids of the candidate's, and then of the baseline's
     val: float | None = None  # the candidate's mean score on val, over the seeds of this judgement
     baseline_val: float | None = None
+    run_seconds: list[float] = []  # the median time of a run: the baseline's, then the candidate's
     notices: list[str] = []
 
     @property

@@ -141,7 +141,7 @@ def resolve(request: Request) -> Sweep:
         stored = functools.partial(_stored_code, request) if request.stored_code else None
         return _resolve(request, stored)
     repository = Repository(outline, request.folder(outline.name))
-    checkouts, notices = repository.for_sweep(keeps_working_tree=request.stored_code)
+    checkouts, notices = repository.for_sweep(keeps_code=request.stored_code)
     repository.refuse_tampering(checkouts)
     sweep = resolve_versions(request, repository, {each.version.ref: each for each in checkouts})
     sweep.layout.notices += notices

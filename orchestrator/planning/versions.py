@@ -29,6 +29,7 @@ from trainables.project_files import SOURCE_SUFFIXES
 
 WORKING_TREE = "."
 MAX_DIFFED_BYTES = 500_000  # of one file
+_MLFLOW_FILES = ("mlflow.db", ".mlflow.db", "mlartifacts/")
 _REQUIREMENTS = re.compile(
     r"(requirements|constraints).*\.txt|.*\.lock|environment\.ya?ml|pyproject\.toml|setup\.(py|cfg)"
 )
@@ -115,10 +116,15 @@ class Repository:
 
     def checkout(self, ref: str, commit: str = "") -> Checkout:
         """Return the version that `ref` names, or named when it stood at `commit`."""
-        is_working = ref == WORKING_TREE
-        return self._described(
-            ref, self.working if is_working else take_commit(self.working, commit or ref)
-        )
+        if ref == WORKING_TREE:
+            return self._described(ref, self.working)
+        snapshot = take_commit(self.working, commit or ref)
+        # A sweep's folder that was committed is no part of the code, here or in the working tree.
+        sweeps = self.working.sweeps
+        beside = tuple(f"{parent(s)}/{n}".lstrip("/") for s in sweeps for n in _MLFLOW_FILES)
+        files = snapshot.files.items()
+        own = {n: each for n, each in files if not (is_within(n, sweeps) or n.startswith(beside))}
+        return self._described(ref, replace(snapshot, files=own))
 
     def _described(self, ref: str, snapshot: Snapshot) -> Checkout:
         show = ("log", "-1", "--no-show-signature", "--format=%s", snapshot.commit, "--")
@@ -132,11 +138,12 @@ class Repository:
         )
         return Checkout(version, snapshot)
 
-    def for_sweep(self, *, keeps_working_tree: bool) -> tuple[list[Checkout], list[str]]:
-        """Return the spec's versions, and notices. One that has results keeps its commit."""
-        begun, checkouts, notices = self._begun(), [], []
+    def for_sweep(self, *, keeps_code: bool) -> tuple[list[Checkout], list[str]]:
+        """Return the spec's versions, and notices. One that has results keeps its commit,
+        and with `keeps_code` every stored one keeps its contents."""
+        begun, checkouts, notices = self._begun(keeps_code), [], []
         for ref in self.outline.versions:
-            if ref == WORKING_TREE and keeps_working_tree and ref in begun:
+            if ref == WORKING_TREE and keeps_code and ref in begun:
                 checkouts.append(self._stored_working_tree())
                 continue
             earlier = (
@@ -158,13 +165,17 @@ class Repository:
         except InputError:
             return ""
 
-    def _begun(self) -> dict[str, Version]:
+    def _begun(self, with_unscored: bool) -> dict[str, Version]:
         """Return the stored sweep's versions that have a result, by their refs."""
         if not self.stored("layout"):
             return {}
         with Ledger(self.folder) as ledger, ledger.snapshot():
             scored = {trial.study for trial in ledger.trials() if trial.objective is not None}
-            arms = [a for a in ledger.layout().arms if any(s.id in scored for s in a.studies)]
+            arms = [
+                a
+                for a in ledger.layout().arms
+                if with_unscored or any(s.id in scored for s in a.studies)
+            ]
         return {arm.version.ref: arm.version for arm in arms if arm.version}
 
     def _stored_working_tree(self) -> Checkout:

@@ -133,6 +133,9 @@ def facts(series: Series, judgement: Judgement) -> list[tuple[str, str]]:
         if found.verdict != "identical":
             level = 1 - (2 * found.error_rate if found.error_rate else ALPHA)
             rows.append(("Difference", f"{difference(found, form)}, a {100 * level:.4g}% interval"))
+    if judgement.margin is not None and judgement.run_seconds:  # it may be a speed-up
+        times = " → ".join(f"{each:,.1f} s" for each in judgement.run_seconds)
+        rows.append(("Time", f"{times} for the median run"))
     return rows
 
 

@@ -91,7 +91,7 @@ def _page(series: Series, plot: list[Block], link: str) -> list[Block]:
 def _row(judgement: Judgement, form: str, link: str) -> list[str | PageCell]:
     found, change, base = judgement.finding, judgement.candidate, judgement.baseline
     subject = "edits" if change.is_dirty else shortened(change.subject, SUBJECT_LENGTH)
-    verdict = found.verdict if found else "unfinished"
+    verdict: str = found.verdict if found else "unfinished"
     if judgement.margin is not None:
         verdict += f" (margin {judgement.margin:g})"
     added, removed = (sum(counts[at] for counts in change.changes.values()) for at in (0, 1))

@@ -112,7 +112,7 @@ class _Case:
                 return self._appeals(pair[:1], gap=max(-gains.mean(), 0)) or dropped
             if is_promising:
                 return self._appeals(pair, gap=0)
-        return self._blame(pair[1], "diverged")
+        return self._blame(self.arms[1], "diverged")
 
     def confirm(self) -> Finding | Needs:
         question, looks = self.question, looks_up_to(len(self.question.fresh))
@@ -155,7 +155,7 @@ class _Case:
                 return _ended(found, "worse")
             if seeds == max(looks) or hoped < _reach(at_last, theirs, rate):
                 return self._without_hope(found, delta, ours, theirs)
-        return self._blame(pair[1], "diverged")
+        return self._blame(self.arms[1], "diverged")
 
     def _without_hope(
         self, found: Finding, delta: Estimate, ours: Tuning, theirs: Tuning

@@ -41,6 +41,7 @@ def test_a_gain_passes_once_and_its_runs_stay_with_it_as_the_baseline(repository
     assert verdict(first) == ("better", 0) and first.new_trials == 2 + 4 + 2 * 4
     assert first.judgement.finding.delta == pytest.approx(0.1)
     assert "the working tree is better than HEAD" in told(first)
+    repository.git("add", "--all")  # with the series' own folder, as an agent might
     repository.commit()
     again = repository.judge("main", "main~1")
     assert again.is_stored and again.new_trials == 0

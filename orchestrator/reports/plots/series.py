@@ -2,11 +2,17 @@
 
 from typing import Any
 
-from matplotlib.figure import Figure as Canvas
-
 from orchestrator.ledger.series import DROPPED, PASSED, UNDECIDED, Series
 from orchestrator.reports.document import Figure, Images
-from orchestrator.reports.plots.canvas import PALETTE, WIDTH, house_style, label, png_of, ticks
+from orchestrator.reports.plots.canvas import (
+    PALETTE,
+    WIDTH,
+    house_style,
+    label,
+    panels,
+    png_of,
+    ticks,
+)
 
 # By exit status. The shapes differ too, for readers who cannot tell the colours apart.
 LOOKS: dict[int | None, dict[str, Any]] = {
@@ -25,8 +31,7 @@ def series_plot(series: Series) -> Figure:
     scored = [each for each in series.judgements if each.val is not None and each.status in LOOKS]
     steps = [(j.number, j.baseline_val) for j in series.judgements if j.baseline_val is not None]
     with house_style():
-        canvas = Canvas((WIDTH, 2.8), dpi=150)
-        axes = canvas.add_axes((0.09, 0.15, 0.89, 0.74))
+        canvas, [axes] = panels(1, 1, 2.2, widest=WIDTH)
         line: dict[str, Any] = {"drawstyle": "steps-mid", "color": PALETTE[0], "linewidth": 1}
         axes.plot([at for at, _ in steps], [val for _, val in steps], label="baseline", **line)
         for status, look in LOOKS.items():
@@ -38,6 +43,6 @@ def series_plot(series: Series) -> Figure:
         axes.xaxis.set_major_locator(ticks(20, integer=True))
         axes.set(xlabel="try", ylabel=label(f"val {series.metric}"))
         axes.set_xlim(0.4, len(series.judgements) + 0.6)
-        canvas.legend(loc="upper center", ncols=5, frameon=False)
+        canvas.legend(loc="upper center", ncols=5, frameon=False, borderaxespad=0.1)
         png = png_of(canvas)
     return Figure("series", CAPTION, Images(png, pdf=b"", narrow=b""))  # only Markdown shows it
