@@ -1,5 +1,5 @@
 # Does a wider hidden layer read handwritten digits better, once each width has its own rate?
-# Cost: 39 tiny trials; under a minute on 2 cores.
+# Cost: 39 to 153 tiny trials, depending on the results.
 trainable: digits.py:train
 objective: {metric: accuracy, mode: max}
 base:

@@ -1,5 +1,5 @@
 # Does a wider hidden layer read handwritten digits better? The script is swept as it is.
-# Cost: 26 runs of a few seconds each.
+# Cost: 24 to 144 runs of a few seconds each, depending on the results.
 command: python script.py {args} --seed={seed}
 read:
   train/loss: 'loss (\S+),'

@@ -1,5 +1,5 @@
 # Does a decaying learning rate beat a constant one, for BERT-tiny on the model-written sample?
-# Cost: 18 runs of about 10 seconds each on a CPU.
+# Cost: 18 to 90 runs of about 10 seconds each on a CPU, depending on the results.
 command: python trainer.py {args} --seed={seed}
 objective: {metric: accuracy, mode: max}
 ablate:

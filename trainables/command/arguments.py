@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -216,28 +217,43 @@ def arguments(words: Sequence[str], config: Config, supplied: Mapping[str, Any])
     return filled
 
 
+# A value's pattern, what in its option's declaration misreads it, and what to say of that.
+MISREADINGS = [
+    (
+        r"(?i)false",
+        r"type\s*=\s*bool\b",
+        'type=bool, for which argparse reads "false" as true. Use action="store_true" there, and '
+        "{flags} in the command.",
+    ),
+    (
+        r"\[.*\]",
+        r"""nargs\s*=\s*(['"][+*]|\d)""",
+        "nargs, which takes a word for each element. Write {args:spaced} in the command.",
+    ),
+]
+
+
 def doubts(commands: Collection[Sequence[str]], sources: Mapping[str, str]) -> Iterator[str]:
     """Yield the likely reasons why an argument will not act as it is meant to. `sources` holds the
     text of the project's Python files, by name."""
-    options: dict[str, bool] = {}  # whether each is ever given as false
+    options: dict[str, set[str]] = defaultdict(set)  # the values that each is given
     for words in sorted(map(list, commands)):
         script = next((at for at, word in enumerate(words) if word.endswith(".py")), 0)
         for word, following in zip(words[script:], [*words[script + 1 :], ""], strict=True):
             name, _, value = word.partition("=")
             if name.startswith("--"):
-                options[name] = options.get(name) or (value or following).lower() == "false"
+                options[name].add(value or following)
     lenient = [file for file, text in sources.items() if "parse_known_args" in text]
-    for name, is_false in options.items():
+    for name, values in options.items():
         spelt = re.sub(r"\\?[-_]", "[-_]", re.escape(name[2:]))
-        declared = rf"""['"]--{spelt}['"](?:[^()]|\([^()]*\))*?\btype\s*=\s*bool\b"""
-        for file in (file for file in sources if is_false and re.search(declared, sources[file])):
-            yield (
-                f'{file} gives {name} type=bool, for which argparse reads "false" as true. Use '
-                'action="store_true" there, and {flags} in the command.'
-            )
+        declared = rf"""['"]--{spelt}['"](?:[^()]|\([^()]*\))*?\b"""
+        for pattern, cause, advice in MISREADINGS:
+            if any(re.fullmatch(pattern, value) for value in values):
+                files = (f for f, text in sources.items() if re.search(declared + cause, text))
+                yield from (f"{file} gives {name} {advice}" for file in files)
         last = spelt.rpartition(".")[2]  # as a field of a class, or a parameter
-        quoted = re.compile(rf"""['"](--)?{spelt}['"]|\b{last}\s*[:=]""")
-        if lenient and not any(map(quoted.search, sources.values())):
+        mention = re.compile(rf"""['"](--)?{spelt}['"]|\b{last}\s*[:=]""")
+        if lenient and not any(map(mention.search, sources.values())):
             known = re.findall(r"""['"](--[\w.-]+)['"]""", sources[lenient[0]])
             yield (
                 f"The code never declares {name}, and {lenient[0]} ignores options that it does "

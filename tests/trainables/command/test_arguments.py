@@ -51,12 +51,17 @@ def test_a_mistake_is_named(command, words):
     ("source", "words"),
     [
         ('p.add_argument("--augment", help="(on)", type=bool)', "type=bool"),
+        ('p.add_argument("--w", nargs="+")', "{args:spaced}"),
         ('p.add_argument("--augmentation"); p.parse_known_args()', 'mean "--augmentation"'),
         ('p.add_argument("--augment"); p.add_argument("--x", type=bool).parse_known_args()', ""),
     ],
 )
 def test_a_setting_that_will_not_act_is_pointed_out(source, words):
-    found = list(doubts([["python", "a.py", "--augment=false"]], {"a.py": "", "b.py": source}))
+    found = list(
+        doubts(
+            [["python", "a.py", "--augment=false", "--w=[1]"]], {"a.py": "w = 1", "b.py": source}
+        )
+    )
     assert [words in each and "b.py" in each for each in found] == ([True] if words else [])
 
 

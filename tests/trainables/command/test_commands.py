@@ -77,6 +77,7 @@ def test_hydra_reads_an_override_as_the_value_that_it_stands_for(value):
     assert (parsed.key_or_group, parsed.value()) == ("a.b", value)
 
 
+@pytest.mark.slow
 def test_a_hydra_application_is_swept_to_a_table(sweep, project):
     app = """
 import hydra, logging
@@ -194,6 +195,7 @@ report({"heldout/score": 0.75})
     assert set(project.folder.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_pruning_leaves_no_process_behind(sweep, project):
     (project.folder.parent / "pids").touch()
     search = {"x": {"int": [1, 6]}}
@@ -270,6 +272,7 @@ def test_a_command_can_declare_its_point_invalid_and_starts_the_next_in_an_empty
         ("echo no such flag; exit 2", "no such flag"),
     ],
 )
+@pytest.mark.slow
 def test_plan_tries_one_trial_and_keeps_nothing(project, script, words):
     (project.folder / "run.sh").write_text(script)
     spec = {"command": "sh run.sh {seed}", "read": {"val/score": r"acc=(\S+)"}}
@@ -282,6 +285,7 @@ def test_plan_tries_one_trial_and_keeps_nothing(project, script, words):
     assert not (project.folder / "runs").exists()
 
 
+@pytest.mark.slow
 def test_status_shows_a_silent_trial_and_log_follows_it_to_its_end(project, monkeypatch):
     project.write(seeds=1)
     with pytest.raises(SweepError):
