@@ -40,9 +40,6 @@ class TrialProcess:
 
     def start(self, setup: WorkerSetup, work: Work) -> None:
         self.stop()
-        if not (work.copy or setup.trainable.is_built_in):
-            order = throwaway_order(setup, work)
-            work = replace(work, copy=replace(order, needed=[""], blocks_writes=False))
         serves = (work.copy.id, work.copy.blocks_writes) if work.copy else None
         if serves != self.served:
             self._end_child(0.0)

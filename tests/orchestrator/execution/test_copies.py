@@ -344,3 +344,17 @@ def test_hooks_run_apart_from_the_snapshot_and_snapshots_share_no_work(sweep, pr
     assert scores(project.drive("seeds=2", stored_code=True)) == [11, 11]
     (project.folder / "train.py").write_text(HOOKS.format(x=2, driver=os.getpid()))
     assert scores(project.drive(name="other")) == [22]
+
+
+def test_two_trials_at_once_each_read_back_their_own_fixed_path(project):
+    (started := project.folder.parent / "started").mkdir()
+    script = f"""echo $1 > best; touch ../started/$1
+    until [ -e ../started/6 ] && [ -e ../started/9 ]; do sleep 0.1; done
+    score=$(cat best); {SHELL_SCORE}"""
+    (project.folder / "a.sh").write_text(script)
+    spec = {"command": "sh a.sh {quality}", "ablate": {"quality": [6, 9]}, "seeds": 1}
+    spec |= {"objective": {"metric": "score", "mode": "max"}, "resources": {"cpu": 0.5}}
+    project.spec_file.write_text(json.dumps(spec))
+    project.run("sweep", "toy.yaml")
+    assert (scores(project.trials()), len(list(started.iterdir()))) == ([6, 9], 2)
+    assert written(project, 2) == {"best": "9\n"}
