@@ -17,7 +17,7 @@ from orchestrator.execution.shipping import Shipped, Shipper
 from orchestrator.execution.storage import LocalStorage, SharedStorage, Storage
 from orchestrator.execution.worker_copies import collect_all
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.folder import WORK
+from orchestrator.ledger.folder import WORK, append_log
 from orchestrator.planning.changes import project_of
 from orchestrator.planning.inputs import map_paths
 from orchestrator.planning.recording import commit_name, record_packages
@@ -148,6 +148,11 @@ class SweepCopies:
             self.ledger.set_facts(blocks_writes=False)
             return True
         if self._must_repeat_for_old_outputs(work, reply):
+            without = listed([*self.old.hidden, *self.old.trying.get(out_name(work), ())])
+            how = f"without {without}" if without else "with all of the project's files"
+            append_log(
+                self.sweep.folder, work.id, f"It starts again, {how}.\n".encode(errors="replace")
+            )
             return True
         if reply.error and reply.files.refused:
             names = listed(sorted(reply.files.refused))

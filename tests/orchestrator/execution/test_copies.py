@@ -315,6 +315,17 @@ def test_on_a_mac_a_trial_starts_in_a_new_python_and_leaves_no_process(sweep, pr
     assert not any(project.is_alive(int(written(project, trial)["pid"])) for trial in (1, 2))
 
 
+def test_a_function_and_its_spawned_processes_import_from_the_copy(sweep, project):
+    project.monkeypatch.syspath_prepend(project.folder / "src")
+    project.monkeypatch.setenv("PYTHONPATH", str(project.folder / "src"), prepend=os.pathsep)
+    body = """import mymodel, subprocess, sys
+    child = [sys.executable, "-c", "import mymodel; print(mymodel.score)"]
+    score = 10 * mymodel.score + int(subprocess.check_output(child))"""
+    sweep(function(body), EDITABLE)
+    (project.folder / "src" / "mymodel.py").write_text("score = 22")
+    assert scores(project.drive("seeds=2", stored_code=True)) == [11, 11]
+
+
 def test_the_packages_are_those_of_the_python_that_ran(sweep, project, bare_python):
     (bare_python / "numpy-0.1.dist-info").mkdir()
     (bare_python / "numpy-0.1.dist-info" / "METADATA").write_text("Name: numpy\nVersion: 0.1")
