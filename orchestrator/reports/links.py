@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from orchestrator.wording import without_credentials
 
 DEFAULT_ORIGIN = "http://127.0.0.1:5000"
-PORT_FILE = ".ui-port"  # beside the sweeps: the port that `orchestrate ui` last served them on
+PORT_FILE = ".mlflow.db.port"  # beside the sweeps: where `orchestrate ui` last served them
 TRAINING_VIEW = "workflowType=machine_learning"  # or the UI shows its menus for GenAI
 ALL_ARMS = "scores"  # the saved view of the whole sweep; an arm's is named for its first study
 _LOCAL = re.compile(r"http://127\.0\.0\.1:\d+(?=/sweeps/)")

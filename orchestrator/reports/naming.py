@@ -13,7 +13,9 @@ from orchestrator.verdicts.results import Results
 from orchestrator.wording import counted, listed, quoted
 
 ABOUT_ARMS = ("duplicate", "identical", "no-appeal")  # flags whose facts name an arm
-BARE_VALUE = re.compile(r"[-+.\de]*\d|true|false|null|none|yes|no|on|off|\[\]|\{\}", re.IGNORECASE)
+BARE_VALUE = re.compile(
+    r"[-+.\de]*[\d.]|true|false|null|none|yes|no|on|off|\[\]|\{\}", re.IGNORECASE
+)
 
 
 def keyed_names(values: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:

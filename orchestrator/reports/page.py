@@ -19,6 +19,7 @@ from orchestrator.reports.sections.findings import findings
 from orchestrator.reports.sections.provenance import (
     data_table,
     reproduction,
+    version_table,
 )
 from orchestrator.reports.sections.scores import main_tables
 from orchestrator.reports.summary import notices
@@ -46,6 +47,7 @@ def front_page(results: Results, groups: Sequence[Group], plots: Plots) -> list[
         *section("Findings", [Bullets([("", text) for text in sentences])] if sentences else []),
         *section("Results", [*main_tables(results, columns), *across]),
         *section("Differences from the baseline", [*differences, *drawn]),
+        *section("Versions of the code", version_table(results)),
         *winners_section(results),
         *section("Cost of each arm", replicate_costs(results) if sizes_differ(results) else []),
         *section("Warnings", [Bullets(list(warnings.items()))] if warnings else []),

@@ -104,6 +104,7 @@ def publish(experiment: Experiment, is_embedded: bool) -> None:
 def _with_links_in_mlflow(page: str, experiment_id: str, run_id: str) -> str:
     """Point the page's links at MLflow's own pages, since it shows no file by a relative path."""
     page = re.sub(r"(?m)^\[details\.md\].*", "The details are in the sweep's folder.", page)
+    page = re.sub(r"(?<=\| )\[((?:\\.|[^\\\]])*)\]\(diffs/[\w.-]+\)", r"\1", page)  # not uploaded
     plots = f"{_artifacts_page(experiment_id, run_id)}/plots/"
     page = re.sub(r"(?m)^!\[([\w-]+)\]\(plots/", rf"[Open the plot: \1]({plots}", page)
     link = r"(?<!\\)\]\(http[^\s()]*&viewStateShareKey=(\w+)\)"

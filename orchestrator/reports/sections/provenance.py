@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.reports.document import Block, Bullets, Code, PageTable
+from orchestrator.ledger.series import Version
+from orchestrator.reports.document import Block, Bullets, Code, PageCell, PageTable
 from orchestrator.reports.tables import COST_NOTES
 from orchestrator.verdicts.cells import MetricColumn
 from orchestrator.verdicts.results import Results
@@ -50,3 +51,28 @@ def reproduction(results: Results) -> list[Block]:
     facts += [("runs from", source) for source in results.sources]
     blocks: list[Block] = [Code(results.command)] if results.command else []
     return [*blocks, Bullets(facts)] if facts else blocks
+
+
+def version_table(results: Results) -> list[Block]:
+    """List the versions of the code, each with its commit and its diff against the baseline's."""
+    versions = {arm.version.ref: arm.version for arm in results.arms if arm.version}
+    rows: list[list[str | PageCell]] = [
+        [
+            "the working tree" if ref == "." else ref,
+            version.commit[:10] + (" with uncommitted changes" if version.is_dirty else ""),
+            version.subject,
+            PageCell(changes_text(version), url=version.diff),
+        ]
+        for ref, version in versions.items()
+    ]
+    note = "Changes are against the version that was the baseline when the sweep ran."
+    return (
+        [PageTable(["Version", "Commit", "Subject", "Changes"], "nntt", rows, note)] if rows else []
+    )
+
+
+def changes_text(version: Version) -> str:
+    if not version.changes:
+        return "none"
+    added, removed = map(sum, zip(*version.changes.values(), strict=True))
+    return f"{listed(version.changes, most=3)} (+{added:,} -{removed:,} lines)"

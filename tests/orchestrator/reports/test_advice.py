@@ -36,6 +36,7 @@ def test_a_missing_appeal_is_explained_and_the_advice_gives_the_verdict(project)
     assert not re.search(r"\bround|no-appeal|\*\*Note", page + caption)
 
 
+@pytest.mark.slow
 def test_a_widened_range_is_named_with_the_true_count_of_trials(project):
     search = {"lr": {"loguniform": [1e-3, 1e-2], "widen": True}}
     project.write(base={"epochs": 1}, search=search, trials=6, seeds=1)

@@ -51,6 +51,7 @@ def test_an_arm_may_be_missing_from_a_group(tmp_path):
     assert "in 1 of 2 groups (“y”) and worse in 0." in (tmp_path / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_numeric_key_gets_a_plot_and_every_link_leads_somewhere(tmp_path, with_plots):
     arms = [plain_arm("a", LOW), plain_arm("b", HIGH)]
     results = grouped({"100": arms, "3000": arms})

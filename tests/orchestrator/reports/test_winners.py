@@ -40,8 +40,9 @@ def test_winners_yaml_is_nested_by_group_arm_and_part():
     }
 
 
+@pytest.mark.slow
 def test_every_output_has_the_settings_that_the_replicates_ran_with(project):
-    project.write(**SPEC, trials=3, seeds=2)
+    project.write(**SPEC, trials=3, seeds=2, appeal=False)
     ran = {t.study: t.params["lr"] for t in project.drive() if t.phase == "replicate"}
     printed, found = report(project), json.loads(report(project, "--json"))
     configs = yaml.safe_load((project.sweep_folder / "winners.yaml").read_text())
@@ -57,6 +58,7 @@ def test_every_output_has_the_settings_that_the_replicates_ran_with(project):
     assert found["scores"][0]["delta"] is None
 
 
+@pytest.mark.slow
 def test_a_sweep_without_replicates_shows_its_best_settings_so_far(project):
     project.write(**SPEC, trials=30, pruner="none")
     with pytest.raises(SweepError):

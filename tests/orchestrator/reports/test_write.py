@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.ledger.series import Version
 from orchestrator.reports.plots import drawing
 from orchestrator.reports.sections.provenance import reproduction
 from orchestrator.reports.warnings import WORDS
@@ -72,7 +73,7 @@ def test_a_full_sweep_gets_every_section_and_plot(tmp_path, with_plots):
     fields = {"command": "orchestrate sweep x.yaml", "references": {"Paper": {"sst": 0.529}}}
     write_reports(sweep(*arms, notices=["On the sample."], **fields), tmp_path)
     page = (tmp_path / "report.md").read_text()
-    assert page.startswith("# toy\n\n> **Note.** On the sample.\n\n## Findings")
+    assert page.startswith("# toy\n\n> **Note.** On the sample.\n\nThis compares 2 arms.")
     assert re.findall("^## (.*)", page, re.MULTILINE) == [
         *("Findings", "Results", "Differences from the baseline", "Winning settings"),
     ]
@@ -176,6 +177,7 @@ def test_texts_can_be_left_out(tmp_path):
     assert "| Row | True | a |" in (tmp_path / "details.md").read_text()
 
 
+@pytest.mark.slow
 def test_only_our_own_stale_plots_are_removed(tmp_path, with_plots):
     arms = plain_arm("a", [0.1, 0.2]), plain_arm("b", [0.3, 0.5])
     write_reports(sweep(*arms), tmp_path)
@@ -186,6 +188,7 @@ def test_only_our_own_stale_plots_are_removed(tmp_path, with_plots):
     assert {plot.name for plot in plots.glob("[!.]*")} == {"for the paper.png", "curves.png"}
 
 
+@pytest.mark.slow
 def test_plots_are_drawn_again_only_if_something_has_changed(tmp_path, with_plots, monkeypatch):
     def is_drawn(scores, **fields):
         calls.clear()
@@ -250,3 +253,15 @@ def test_the_report_names_all_that_its_trials_ran_on():
 
 def test_every_flag_has_its_words():
     assert FLAGS.keys() <= WORDS.keys()
+
+
+def test_versions_show_their_commits_and_link_to_their_diffs(tmp_path):
+    main = Version(ref="main", code="a", commit="0123456789abcdef", subject="<b>Start</b>")
+    changes = {"is_dirty": True, "changes": {"[a].py": (3, 1), "b.py": (1, 0)}}
+    tree = main.model_copy(update=changes | {"ref": ".", "diff": "diffs/a-b.diff"})
+    arms = [replace(plain_arm(each.ref, [0.5]), version=each) for each in (main, tree)]
+    write_reports(sweep(*arms), tmp_path)
+    page = (tmp_path / "report.md").read_text()
+    assert "| main | 0123456789 | &lt;b&gt;Start&lt;/b&gt; | none |" in page
+    assert "| the working tree | 0123456789 with uncommitted changes |" in page
+    assert "b.py (+4 -1 lines)](diffs/a-b.diff) |" in page

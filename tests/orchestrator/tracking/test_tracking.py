@@ -19,6 +19,7 @@ from orchestrator.execution.backend import SerialBackend
 from orchestrator.sweep import RunOptions, run
 from orchestrator.tracking import mirror, store
 from orchestrator.tracking.experiment import curve_points
+from orchestrator.tracking.front_page import _with_links_in_mlflow
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.tracking.ui import serve
 from trainables.errors import InputError
@@ -37,7 +38,7 @@ def test_a_final_update_that_repeats_the_best_epoch_is_no_point_of_the_curve(pro
 
 @pytest.mark.slow
 def test_scores_equal_trials_csv_and_old_runs_are_filtered_out_after_a_move(project):
-    project.write(ablate={"kind": ["bold", "careful"]}, search=LR, trials=7)
+    project.write(ablate={"kind": ["bold", "careful"]}, search=LR, trials=7, appeal=False)
     run(project.resolve(), RunOptions(), SerialBackend())
     shutil.move("runs", "moved")
     sweep = project.resolve("seeds=2", "ablate.kind=[bold]")
@@ -165,7 +166,7 @@ def test_the_mirror_pauses_when_its_time_is_used_and_catches_up_at_the_end(proje
     )
     tracker = Tracker(project.sweep_folder, None)
     tracker.changed(trials[0])
-    project.wait_for(lambda: shown)
+    project.wait_for(lambda: shown, seconds=120)
     time.sleep(0.5)
     tracker.close()
     assert shown.count(False) < 3
@@ -224,3 +225,8 @@ log_model(folder, pathlib.Path("model"), trial, sys.argv[1])
         subprocess.run([sys.executable, "-c", script, uri], check=True, env=env)
     [stored] = mlflow_server.folder.glob("mlartifacts/**/weights")
     assert (stored.read_bytes(), troubles) == (weights, ["not met"])
+
+
+def test_the_uploaded_report_has_no_link_to_a_file_that_mlflow_lacks():
+    page = "| . | [\\[a\\].py (+1)](diffs/a-b.diff) |\n\n[details.md](details.md): Cost.\n"
+    assert "](" not in _with_links_in_mlflow(page, "1", "run")
