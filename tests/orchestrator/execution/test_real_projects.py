@@ -116,7 +116,8 @@ def assert_undisturbed(project, command, other_branch, by_hand=None):
     said = project.finish(driver)[1]
     first, second, *_ = trials = project.trials()
     assert second.started < first.ended
-    assert [t.metrics for t in trials] == [pytest.approx(t.metrics) for t in expected]
+    found = {(trial.study, trial.seed): trial.metrics for trial in trials}
+    assert found == {(trial.study, trial.seed): pytest.approx(trial.metrics) for trial in expected}
     assert ("Trials start without" in said) == bool(by_hand)
     assert not project.git("status", "--porcelain", "-uno")
 
