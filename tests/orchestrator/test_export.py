@@ -73,7 +73,7 @@ def stored(tmp_path, tiny_bert):
         sweep = resolve(Request(spec, tmp_path / "runs", sample=True))
         sweep.folder.mkdir(parents=True)
         with Ledger(sweep.folder, write=True) as ledger:
-            record_spec(Continuation(sweep, []), ledger)
+            record_spec(Continuation(sweep, [], {}), ledger)
             for study, (arm, _) in sweep.layout.studies().items():
                 for number, score in enumerate(val[arm.name]):
                     record = TrialRecord(study, "replicate", number, number, {}, state="complete")
