@@ -81,6 +81,7 @@ def stored(tmp_path, tiny_bert):
                     ledger.add(record)
                     list(train(sweep.config(study, {}), number, Trial(tmp_path / "trial")))
                     seal(tmp_path / "trial/weights", weights_folder(sweep.folder, record.id))
+            ledger.set_facts(layout=ledger.fact("layout") | {"is_concluded": True})
         return sweep.folder
 
     return store
