@@ -3,20 +3,24 @@
 import contextlib
 import logging
 import math
+import re
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from orchestrator.errors import SweepError
 from orchestrator.execution.backend import Backend
+from orchestrator.execution.worker_copies import COPIES
 from orchestrator.ledger.database import Ledger
-from orchestrator.ledger.folder import log_file
+from orchestrator.ledger.folder import WORK, log_file
 from orchestrator.ledger.records import ArmLayout, Layout, TrialRecord
 from orchestrator.ledger.series import Finding, Judgement, Series
 from orchestrator.planning.changes import continue_stored
 from orchestrator.planning.progress import advance, results_of
 from orchestrator.planning.recording import record_spec
 from orchestrator.planning.resolution import Sweep
+from orchestrator.planning.snapshots.copy import PARENTS, TREE
 from orchestrator.planning.versions import Checkout, bypassed
 from orchestrator.reports.judgement import name_of
 from orchestrator.search.judging import MOST_SEEDS, ask
@@ -26,11 +30,11 @@ from orchestrator.sweep import RunOptions, reopen_failed, run_missing
 from orchestrator.tracking.mirror import Tracker
 from orchestrator.verdicts.cells import completed, val_objective
 from orchestrator.verdicts.series import rule
-from orchestrator.wording import listed
+from orchestrator.wording import listed, shortened
 
 logger = logging.getLogger(__name__)
 
-LAST_LINES = 12  # of a crashed trial's output
+LAST_LINES, LONGEST_LINE = 12, 400  # of a crashed trial's output
 
 
 @dataclass
@@ -125,8 +129,7 @@ class Hearing:
             failed = next(t for t in trials if t.study == judgement.studies[-1] and t.finished)
             found = Finding(verdict="crashed", reason="failed", blamed="baseline")
             found.detail, found.trial = failed.error, failed.id
-        if found.trial and (log := log_file(self.ledger.folder, found.trial)).exists():
-            found.output = log.read_text(errors="replace").rstrip().splitlines()[-LAST_LINES:]
+        found.output = self._last_lines(found.trial) if found.trial else []
         if found.verdict == "identical" and (names := self._bypassed()):
             found = found.model_copy(update={"verdict": "undecided", "reason": "bypassed"})
             found.detail = listed(names)
@@ -140,6 +143,14 @@ class Hearing:
         judgement.run_seconds = [statistics.median(own) for own in times] if all(times) else []
         judgement.finding = found
         judgement.notices = list(dict.fromkeys([*judgement.notices, *layout.notices]))
+
+    def _last_lines(self, trial: int) -> list[str]:
+        """Return the end of a trial's output, with the paths in its copy as the project's own."""
+        log, folder = log_file(self.ledger.folder, trial), self.ledger.folder.resolve()
+        lines = log.read_text(errors="replace").rstrip().splitlines() if log.exists() else []
+        root = "/".join(Path(self.candidate.snapshot.root).parts[1:][-PARENTS:])
+        copy = rf"{re.escape(str(folder / WORK / COPIES))}/[^/]+/{TREE}/{re.escape(root)}/"
+        return [shortened(re.sub(copy, "", line), LONGEST_LINE) for line in lines[-LAST_LINES:]]
 
     def _bypassed(self) -> list[str]:
         read, ids = self.ledger.fact("read_files", {}), self.judgement.studies

@@ -1,5 +1,6 @@
 """One judgement in words: for the terminal, for a pull request, and as JSON."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from orchestrator.verdicts.statistics import ALPHA
 from orchestrator.wording import counted, listed, number, number_format, one_line, shortened
 
 FORMAT = 1  # of the JSON
+LINE_LENGTH = 96
 MOST_FILES = 20  # in a pull request's summary
 OUTCOMES = {0: "Passed", 1: "Cannot run", 2: "Refused", 3: "Dropped", 4: "Undecided"}  # by status
 # {change} and {base} are the two versions, and {blamed} is the one that the finding names.
@@ -28,21 +30,21 @@ HEADLINES = {
     "refused": "{blamed} is not scored as the series is",
 }
 REASONS = {
-    "protect": "It differs from what the series began with in {detail}, under `protect`.",
+    "protect": "It differs from what the series began with in {detail}, which is protected.",
     "scoring": "It reports other held-out scores or rows than the baseline, or scores that its "
     "predictions do not give.",
     "collapsed": "It gives one answer for nearly every row.",
-    "loading": "{detail}",
-    "failed": "{detail}",
+    "loading": "It cannot be loaded: {detail}",
+    "failed": "Its trial failed: {detail}",
     "diverged": "It diverged: {detail}",
     "seeds": "The scores vary too much between seeds for so small a {small}.",
     "rows": "More seeds would not help: there are too few held-out rows for so small a {small}.",
     "search": "More seeds would not help: the luck of the searches could make up the difference.",
     "appeal": "Most trials of the baseline's appeal failed, so it may only be badly tuned.",
     "bypassed": "The scores are exactly alike, but no trial opened {detail}. So both versions may "
-    "have run one installed or compiled copy. Install the project with `pip install -e`, or build "
+    "have run one installed or compiled copy. Install the project with pip install -e, or build "
     "it as part of the command.",
-    "ignores-seed": "So luck cannot be told from a gain. Have the script take all its randomness "
+    "ignores-seed": "Luck cannot then be told from a gain. Have the script take all its randomness "
     "from the seed that it is given. If the score is at its ceiling, judge by a finer one.",
 }
 
@@ -75,8 +77,14 @@ def headline(judgement: Judgement, change: str, base: str) -> str:
 def explanation(judgement: Judgement) -> str:
     found = _finding(judgement)
     small = "gain" if judgement.margin is None else "margin"
-    detail = one_line(found.detail.partition("\n")[0])
+    detail = one_line(found.detail.partition("\n")[0]).removesuffix(" Its output ended with:")
     return REASONS.get(found.reason or found.verdict, "").format(detail=detail, small=small)
+
+
+def message(judgement: Judgement) -> str:
+    """Return the verdict and its reason, for a reader who sees nothing else."""
+    names = map(name_of, (judgement.candidate, judgement.baseline))
+    return f"{headline(judgement, *names)}. {explanation(judgement)}".strip()
 
 
 def _finding(judgement: Judgement) -> Finding:
@@ -100,25 +108,26 @@ def difference(found: Finding, form: str) -> str:
     return f"{delta} [{low}, {high}]"
 
 
-def _standing(series: Series, judgements: Sequence[Judgement], last: Judgement) -> Standing:
-    others = [each for each in judgements if each.number != last.number]
+def _standing(series: Series, last: Judgement) -> Standing:
+    others = [each for each in series.judgements if each.number != last.number]
     return standing([*others, last], -1 if series.mode == "min" else 1)
 
 
-def standing_text(series: Series, last: Judgement) -> str:
+def standing_facts(series: Series, last: Judgement) -> list[tuple[str, str]]:
     """Return what the whole series has used up, and what was lost on the way to this version."""
-    now, count = _standing(series, series.judgements, last), len(series.judgements)
-    looks = {0: "not yet", 1: "once"}.get(now.heldout_looks, f"{now.heldout_looks} times")
+    now, count = _standing(series, last), len(series.judgements)
+    looks = {0: "not yet looked at", 1: "looked at once"}
+    heldout = looks.get(now.heldout_looks, f"looked at {now.heldout_looks} times")
     text = (
-        f"{count} {'try' if count == 1 else 'tries'}; heldout looked at {looks}; "
+        f"{count} {'try' if count == 1 else 'tries'}; heldout {heldout}; "
         f"{now.error_rate_spent:.1%} of the {ALPHA:.0%} error rate spent"
-    ).replace("looked at not yet", "not yet looked at")
+    )
     if not now.no_worse_passes:
-        return text
+        return [("Series", text)]
     passes = f"{now.no_worse_passes} --no-worse pass{'es' if now.no_worse_passes > 1 else ''}"
     lost = f"{max(now.lost, 0):.2g}"
     lost += f" (at most {now.lost_at_most:.2g})" if now.lost_at_most > 0 else ""
-    return f"{text}; lost by {passes} since the last gain: {lost}"
+    return [("Series", text), ("Lost", f"{lost} in {passes} since the last gain")]
 
 
 def facts(series: Series, judgement: Judgement) -> list[tuple[str, str]]:
@@ -163,14 +172,21 @@ def terminal_lines(
         rows.append(
             ("Trials", f"{new_trials} new, {format_duration(judgement.seconds)} of training")
         )
-    rows += [("Series", standing_text(series, judgement)), ("Report", str(folder / "series.md"))]
+    rows += [*standing_facts(series, judgement), ("Report", str(folder / "series.md"))]
     if found.trial:
         rows.append(("Log", f"orchestrate log {folder} {found.trial}"))
     if found.verdict == "crashed" and found.blamed == "candidate" and found.trial:
         rows.append(("Again", "add --retry-failed, if the cause lay outside the code"))
+    said = [explanation(judgement), *notices(judgement)]
     return [
         f"{outcome(judgement)}: {headline(judgement, *map(name_of, pair))}.",
-        *(f"  {line}" for line in filter(None, [explanation(judgement), *notices(judgement)])),
+        *(
+            f"  {line}"
+            for text in said
+            for line in textwrap.wrap(
+                text, LINE_LENGTH, break_long_words=False, break_on_hyphens=False
+            )
+        ),
         *(f"  | {one_line(line)}" for line in found.output),
         *(f"  {label:<11}{text}" for label, text in rows),
     ]
@@ -196,7 +212,7 @@ def summary(series: Series, judgement: Judgement) -> list[Block]:
         Heading(f"{outcome(judgement)}: {headline(judgement, 'the change', 'the baseline')}", 3),
         *([Paragraph(why)] if why and not quotes_user else []),
         *([Code("\n".join(quoted))] if quoted else []),
-        Bullets([*rows, ("Series", standing_text(series, judgement))]),
+        Bullets([*rows, *standing_facts(series, judgement)]),
         *map(Notice, notices(judgement)),
         Code("\n".join([*versions, *(["", *files[:MOST_FILES], *more] if files else [])])),
     ]
@@ -213,11 +229,11 @@ def _version_json(version: Version) -> dict[str, Any]:
 def judgement_json(
     series: Series, judgement: Judgement, folder: Path, new_trials: int, is_stored: bool
 ) -> dict[str, Any]:
-    found, pair = _finding(judgement), (judgement.candidate, judgement.baseline)
-    now = _standing(series, series.judgements, judgement)
-    message = f"{outcome(judgement)}: {headline(judgement, *map(name_of, pair))}."
+    found, now = _finding(judgement), _standing(series, judgement)
     return {
-        **unjudged_json(found.verdict, judgement.status, f"{message} {explanation(judgement)}"),
+        **unjudged_json(
+            found.verdict, judgement.status, f"{outcome(judgement)}: {message(judgement)}"
+        ),
         "passed": judgement.passed,
         "delta": found.delta,
         "delta_low": found.low,
@@ -240,14 +256,14 @@ def judgement_json(
     }
 
 
-def unjudged_json(verdict: str, status: int | None, message: str) -> dict[str, Any]:
+def unjudged_json(verdict: str, status: int | None, text: str) -> dict[str, Any]:
     """Return the keys that every answer has, also one that is only an error."""
     return {
         "format": FORMAT,
         "passed": False,
         "verdict": verdict,
         "status": status,
-        "message": message.strip(),
+        "message": text,
         **dict.fromkeys(("delta", "delta_low", "delta_high")),
         "new_trials": 0,
     }

@@ -67,16 +67,16 @@ def _page(series: Series, plot: list[Block], link: str) -> list[Block]:
     facts = [
         ("Judged by", f"{series.metric}, of which {direction} is better" if series.metric else ""),
         ("Passed", f"{gains} as better, and {len(passed) - gains} as no worse"),
-        ("Series", words.standing_text(series, judgements[-1])),
+        *words.standing_facts(series, judgements[-1]),
         ("Protected", listed(series.ruler.protect if series.ruler else [], most=12)),
         ("Cost", f"{counted(trials, 'trial')}, {format_duration(seconds)} of training"),
     ]
     headers = ["Try", "Change", "Against", "Verdict", "Difference", "On", "Diff", "Trials"]
     rows = [_row(each, form, link) for each in judgements]
     reasons = [
-        (f"Try {each.number}", why)
+        (f"Try {each.number}", words.message(each))
         for each in judgements
-        if each.finding and (why := words.explanation(each))
+        if each.finding and words.explanation(each)
     ]
     return [
         Heading(f"{series.name}: {counted(len(judgements), 'change')} judged", level=1),

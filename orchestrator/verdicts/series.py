@@ -96,7 +96,8 @@ class _Case:
                 return found.model_copy(update={"verdict": "identical", "low": 0.0, "high": 0.0})
             gains, best = self.sign * (ours - theirs), self._ends(found)[1]
             if self.question.margin is not None:
-                is_promising, is_hopeless = True, best < -self.question.margin
+                is_promising = gains.mean() > -self.question.margin or seeds == max(SCREEN)
+                is_hopeless = best < -self.question.margin
             else:
                 # Runs with one seed are more or less alike, so the gain is taken halfway between
                 # that over the same seeds and that over all the baseline's runs.

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,7 @@ def test_a_gain_passes_once_and_its_runs_stay_with_it_as_the_baseline(repository
     assert len({t.study for t in trials}) == 4
 
 
+@pytest.mark.slow
 def test_no_worse_passes_the_same_scores_and_says_what_its_passes_have_lost(repository):
     repository.edit(COMMENT)
     assert verdict(repository.judge(margin=0.01)) == ("identical", 0)
@@ -66,7 +68,7 @@ def test_no_worse_passes_the_same_scores_and_says_what_its_passes_have_lost(repo
         repository.edit({old: new})
         answer = repository.judge(margin=0.01)
         assert verdict(answer) == ("no-worse", 0)
-    assert "lost by 3 --no-worse passes since the last gain: 0.008" in told(answer)
+    assert re.search(r"Lost +0\.008 .*in 3 --no-worse passes since the last gain", told(answer))
 
 
 def test_the_same_contents_are_not_trained(repository):
@@ -79,6 +81,7 @@ def test_the_same_contents_are_not_trained(repository):
 
 @pytest.mark.parametrize("margin", [None, 0.5])
 @pytest.mark.parametrize("blamed", ["candidate", "baseline"])
+@pytest.mark.slow
 def test_a_script_that_ignores_its_seed_gets_no_pass(repository, margin, blamed):
     repository.edit({"{seed}": "137"})
     if blamed == "baseline":
@@ -89,6 +92,7 @@ def test_a_script_that_ignores_its_seed_gets_no_pass(repository, margin, blamed)
     assert "same scores at every seed" in told(answer)
 
 
+@pytest.mark.slow
 def test_the_ruler_stays_as_the_series_began(repository):
     repository.branch("worse", WORSE)
     repository.judge("worse")
@@ -130,6 +134,7 @@ def test_a_spec_that_cannot_judge_is_refused(repository, spec, message):
         repository.judge()
 
 
+@pytest.mark.slow
 def test_only_data_that_trials_read_is_guarded(repository):
     (repository.folder / "ignored.txt").write_text("0")
     (repository.folder / "results.tsv").write_text("first\n")
@@ -154,10 +159,12 @@ def test_a_crash_is_reported_with_its_last_lines(repository):
     answer = repository.judge()
     assert verdict(answer) == ("crashed", 1)
     assert "nearly there" in told(answer) and "ZeroDivisionError" in told(answer)
+    assert 'File "model.py"' in told(answer)
     assert repository.judge().is_stored
     assert repository.judge(retry_failed=True).new_trials == 2
 
 
+@pytest.mark.slow
 def test_a_version_that_cannot_be_imported_has_crashed_and_harms_no_other(repository):
     repository.branch("worse", WORSE)
     repository.edit({"def train": "def def train"})
@@ -166,6 +173,7 @@ def test_a_version_that_cannot_be_imported_has_crashed_and_harms_no_other(reposi
     assert verdict(repository.judge("worse")) == ("worse", 3)
 
 
+@pytest.mark.slow
 def test_a_baseline_that_could_not_run_is_tried_again(repository, monkeypatch):
     repository.edit({"    off =": "    __import__('os').environ['IS_MENDED']\n    off ="})
     repository.commit()
@@ -192,7 +200,7 @@ def test_an_installed_copy_of_the_code_cannot_pass_as_no_worse(repository, tmp_p
     assert verdict(answer) == ("undecided", 4) and "no trial opened src/model.py" in told(answer)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_branch_that_only_moves_the_best_rate_is_neither_better_nor_worse(repository):
     repository.write_spec(search={"lr": {"loguniform": [1e-5, 1]}}, trials=4)
     repository.branch("moved", {'"", 0.01': '"x", 0.0003'})
@@ -202,7 +210,7 @@ def test_a_branch_that_only_moves_the_best_rate_is_neither_better_nor_worse(repo
     assert verdict(repository.judge("better")) == ("better", 0)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_stopped_at_any_point_it_goes_on_to_the_same_answer(repository):
     repository.branch("gain", {'0.5, ""': '0.56, "x"'})
     whole = repository.judge("gain")
@@ -218,6 +226,7 @@ def test_stopped_at_any_point_it_goes_on_to_the_same_answer(repository):
     assert len(answer.judgement.trials) == whole.new_trials
 
 
+@pytest.mark.full
 def test_a_confirmation_that_was_given_up_has_still_spent_its_error_rate(repository):
     repository.branch("first", BETTER)
     repository.branch("second", {"= 0.5": "= 0.7"})
@@ -229,6 +238,7 @@ def test_a_confirmation_that_was_given_up_has_still_spent_its_error_rate(reposit
     assert first.passed and second.passed
 
 
+@pytest.mark.slow
 def test_names_stay_text_on_every_page(repository, with_plots):
     branch, message = "=x|<b>`$y$`@team", "=1+1 [a](http://x.invalid) <img> ```\x1b[31m"
     repository.branch(branch, WORSE, message=message)
@@ -242,6 +252,7 @@ def test_names_stay_text_on_every_page(repository, with_plots):
     assert (repository.series / "plots" / "series.png").stat().st_size > 5000
 
 
+@pytest.mark.full
 def test_a_series_and_a_sweep_keep_apart(repository):
     repository.branch("worse", WORSE)
     repository.judge("worse")

@@ -29,7 +29,13 @@ CAPTION = (
 
 def series_plot(series: Series) -> Figure:
     scored = [each for each in series.judgements if each.val is not None and each.status in LOOKS]
-    steps = [(j.number, j.baseline_val) for j in series.judgements if j.baseline_val is not None]
+    # A baseline's latest mean is that of the most runs.
+    levels = {
+        j.baseline.code: j.baseline_val for j in series.judgements if j.baseline_val is not None
+    }
+    steps = [
+        (j.number, levels[j.baseline.code]) for j in series.judgements if j.baseline.code in levels
+    ]
     with house_style():
         canvas, [axes] = panels(1, 1, 2.2, widest=WIDTH)
         line: dict[str, Any] = {"drawstyle": "steps-mid", "color": PALETTE[0], "linewidth": 1}

@@ -20,6 +20,7 @@ def layout(repository):
         return ledger.layout()
 
 
+@pytest.mark.slow
 def test_versions_are_found_by_their_contents_and_the_checkout_is_left_alone(repository):
     commit = repository.branch("gain", BETTER)
     repository.edit(WORSE)
@@ -41,6 +42,7 @@ def test_versions_are_found_by_their_contents_and_the_checkout_is_left_alone(rep
     assert (new, deltas) == (0, {"main": 0, "renamed": 0.1, "committed": -0.1})
 
 
+@pytest.mark.slow
 def test_an_arm_keeps_its_commit_and_says_that_the_branch_has_moved(repository):
     first = repository.branch("gain", BETTER)
     sweep(repository, ["main", "gain"])
@@ -51,6 +53,7 @@ def test_an_arm_keeps_its_commit_and_says_that_the_branch_has_moved(repository):
     assert sweep(repository, ["main", "gain", second[:7]], seeds=3)[1][second[:7]] == 0.4
 
 
+@pytest.mark.slow
 def test_versions_combine_with_ablate_across_and_search(repository):
     repository.branch("gain", BETTER)
     spec = {"ablate": {"bonus": [0, 0.05]}, "across": {"size": [1, 2]}, "baseline": "gain"}
