@@ -141,7 +141,8 @@ class _Importer:
         self.asking: set[str] = set()  # the modules that are being looked for
 
     def path_hook(self, entry: str) -> Any:
-        moved = self.redirect.path(entry) if self.redirect and os.path.isabs(entry) else entry
+        redirect = self.redirect  # another thread may change it
+        moved = redirect.path(entry) if redirect and os.path.isabs(entry) else entry
         if moved == entry:
             raise ImportError
         for hook in (hook for hook in sys.path_hooks if hook != self.path_hook):
@@ -153,7 +154,8 @@ class _Importer:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Ask the other finders, and move what one of them finds in the project."""
-        if not self.redirect or name in self.asking:  # another finder may be asking all others too
+        redirect = self.redirect
+        if not redirect or name in self.asking:  # another finder may be asking all others too
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         self.asking.add(name)
@@ -163,7 +165,7 @@ class _Importer:
             self.asking.discard(name)
         if not (spec and spec.has_location and spec.origin):
             return spec
-        moved = self.redirect.path(os.path.abspath(spec.origin))
+        moved = redirect.path(os.path.abspath(spec.origin))
         if moved == os.path.abspath(spec.origin):
             return spec
         if not os.path.exists(moved):
@@ -174,18 +176,21 @@ class _Importer:
         return spec_from_file_location(name, moved)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _WRITES or not self.redirect or isinstance(arguments[0], int):
+        redirect = self.redirect
+        if event not in _WRITES or not redirect or isinstance(arguments[0], int):
             return
         path = os.fsdecode(arguments[0])
         if event == "open":
             if arguments[2] & os.O_ACCMODE:
-                self.redirect.guard_write(path, bool(arguments[2] & os.O_TRUNC))
+                redirect.guard_write(path, bool(arguments[2] & os.O_TRUNC))
+        elif arguments[-1] not in (-1, None):  # its name starts at a descriptor, as within rmtree
+            return
         elif event == "os.mkdir" and os.path.isdir(path):
             # To make a folder that exists already shows that the trial keeps its outputs there.
-            self.redirect.note("folder", os.path.abspath(path))
+            redirect.note("folder", os.path.abspath(path))
         else:
             for each in arguments[: 2 if event == "os.rename" else 1]:
-                self.redirect.guard_entry(os.fsdecode(each))
+                redirect.guard_entry(os.fsdecode(each))
 
 
 class _NothingThere:

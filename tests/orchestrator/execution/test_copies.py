@@ -180,6 +180,15 @@ def test_without_landlock_python_is_blocked_and_any_other_write_stops_the_sweep(
         sweep(files={"a.sh": APPEND}, command="sh a.sh")
 
 
+def test_python_may_remove_its_own_files_but_not_the_users(sweep, project):
+    project.monkeypatch.setattr(listing, "MAX_FOLDER_FILES", 0)
+    body = """os.makedirs("own/a"); open("own/a/x", "w"); own = os.path.abspath("own")
+    os.chdir("data"); __import__("shutil").rmtree(own)
+    try: score = os.remove("x") or 0
+    except PermissionError: score = 1"""
+    assert scores(sweep(function(body), DATA, reuse=True)) == [1]
+
+
 def test_a_trial_may_write_anywhere_outside_the_project(sweep, project):
     body = "score = 1; open(config['to'], 'a').write('x'); __import__('tempfile').mkstemp()"
     trials = sweep(function(body), DATA, base={"to": str(project.folder.parent / "new")}, seeds=2)
