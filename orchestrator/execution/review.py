@@ -21,7 +21,8 @@ from orchestrator.planning.snapshots.snapshot import member_name
 
 LARGE_BYTES = 2**20  # of a file that may be a download
 _REFUSAL = re.compile(
-    r"permission denied|not permitted|cannot be opened|no.new.privileges|readonly database",
+    r"permission denied|not permitted|cannot be opened|no.new.privileges|readonly database"
+    r"|unable to open database",
     re.IGNORECASE,
 )
 
@@ -41,11 +42,8 @@ class Review:
     def when_done(self, output: str, outside: list[Path], *, has_failed: bool) -> FileFacts:
         """`output` is the end of what the trial printed, and `outside` its other folders."""
         refusals = "\n".join(line for line in output.splitlines() if _REFUSAL.search(line))
-        refused = (
-            {name for name in self.copy.data if _is_named(name, refusals)} if refusals else set()
-        )
-        is_inside = refused or re.search(rf"{re.escape(self.copy.snapshot.root)}/[^.]", refusals)
-        if self.place.protected and refusals and not is_inside:
+        refused = self._refused(refusals) if refusals else set()
+        if self.place.protected and not refused and self._is_about_outside(refusals):
             return FileFacts(was_hindered=True)
         others = [path.name for folder in outside for path in folder.rglob("*")]
         return FileFacts(
@@ -57,6 +55,28 @@ class Review:
             read=self._read_files(),
             is_redirected=any(event == "python" for event, _ in self.events),
         )
+
+    def _refused(self, refusals: str) -> set[str]:
+        """Return the data that the refusals are about. SQLite's do not name its file."""
+        names = {name for name in self.copy.data if _is_named(name, refusals)}
+        databases = (
+            name for name in self.copy.data if name.endswith((".db", ".sqlite", ".sqlite3"))
+        )
+        return names | set(filter(self.copy.was_read, databases if "database" in refusals else ()))
+
+    def _is_about_outside(self, refusals: str) -> bool:
+        """Return whether Landlock may have refused something that does no harm to the project: a
+        privilege, a new entry in a folder above it, or a write to where one of its links leads."""
+        text = refusals.replace(str(self.copy.root), "copy").replace(
+            self.copy.snapshot.root, "project"
+        )
+        above = {
+            str(folder).rstrip("/") for path in self.place.protected for folder in path.parents
+        }
+        entries = (re.findall(rf"(?<![\w./]){re.escape(a)}/[^/\s'\":]+", text) for a in above)
+        is_new = any(not os.path.lexists(path) for paths in entries for path in paths)
+        signs = ("not permitted", "privileges", "project/.", *self.copy.snapshot.targets)
+        return is_new or any(sign in text for sign in signs)
 
     def _in_project(self, names: set[str]) -> set[str]:
         prefix = self.copy.prefix

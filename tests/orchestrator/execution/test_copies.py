@@ -171,6 +171,17 @@ def test_a_write_through_a_link_is_blocked(sweep, project):
     assert (project.folder / "data" / "x").read_text() == "2"
 
 
+@needs_landlock
+def test_an_old_database_of_the_scripts_is_left_as_it_is(sweep, project):
+    body = """db = __import__("sqlite3").connect("log.db", isolation_level=None)
+    db.execute("CREATE TABLE IF NOT EXISTS runs (a)"); db.execute("INSERT INTO runs VALUES (1)")
+    [score] = db.execute("SELECT count(*) FROM runs").fetchone()"""
+    exec(body.replace("\n    ", "\n"))
+    before = (project.folder / "log.db").read_bytes()
+    assert scores(sweep(function(body), {".gitignore": "*.db"}, seeds=2)) == [1, 1]
+    assert (project.folder / "log.db").read_bytes() == before
+
+
 def test_without_landlock_python_is_blocked_and_any_other_write_stops_the_sweep(sweep, project):
     project.monkeypatch.setattr(landlock, "version", lambda: 0)
     [trial] = sweep(function("score = open('data/x', 'r+').write('1')"), DATA)
