@@ -23,7 +23,7 @@ def start_ui(project):
     process = project.start("ui", "--port", "0")
     printed = process.output.with_suffix(".out")
     link = project.wait_for(lambda: printed.read_text().endswith("\n") and printed.read_text())
-    return process, link.partition("/#")[0]
+    return process, f"http://{urlsplit(link).netloc}"
 
 
 def test_the_ui_listens_on_loopback_and_the_reports_links_follow_its_port(project, serial):
