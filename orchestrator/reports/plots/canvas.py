@@ -130,7 +130,7 @@ class Canvas(Figure):
                 below = max(below, 0.35 + text_width(words))
         self.arrange(replace(self.layout, width=NARROW, columns=1, left=left, below=below))
         for panel in self.panels:
-            set_title(panel, panel.get_label() or "")
+            set_title(panel, str(panel.get_label() or ""))
             if isinstance(locator := panel.xaxis.get_major_locator(), MaxNLocator):
                 locator.set_params(nbins=5)
 
