@@ -22,9 +22,10 @@ OBJECT_STORE_BYTES = 500_000_000  # only reports and predictions pass through it
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 _SETTINGS = {
-    # Tune would not use the workers that Ray starts in advance.
-    "prestart_worker_first_driver": False,
-    "enable_worker_prestart": False,
+    # The first workers start with the node, and import Tune while the driver does.
+    "enable_worker_prestart": True,
+    "prestart_worker_first_driver": False,  # or ray.init would wait for them
+    "preload_python_modules": ["ray.tune"],
     "process_group_cleanup_enabled": False,  # keeps the workers in their node's process group
     "worker_register_timeout_seconds": START_SECONDS,
     "enable_metrics_collection": False,
@@ -39,6 +40,7 @@ _WITHOUT_AGENTS = [
     *(f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "runtime_env_agent")),
     "--dashboard_agent_listen_port=-1",
 ]
+_PRESTART = "--num_prestart_python_workers"
 
 
 @contextlib.contextmanager
@@ -53,13 +55,10 @@ def head_node(
     """Start a cluster and connect this process to it. `options` go to `ray.init`, and `check`
     may raise SweepError to give up the wait. `ip` is for a cluster that Slurm's jobs join."""
     import ray
-    from ray.tune.execution import class_cache
 
-    # Tune passes variables to its actors in a runtime environment. Ours inherit them.
-    no_runtime_env = mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=())
     # Slurm limits each job's memory. Ray would kill our trials when other jobs fill the host.
     settings = _SETTINGS | ({"memory_monitor_refresh_ms": 0} if ip else {})
-    with _Servers(check, signal.SIGINT, signal.SIGTERM) as servers, no_runtime_env:
+    with _Servers(check, signal.SIGINT, signal.SIGTERM) as servers:
         try:
             with servers.starting():
                 ray.init(
@@ -73,7 +72,11 @@ def head_node(
                     _system_config=settings,
                     **options | QUIET,
                 )
-            yield
+            from ray.tune.execution import class_cache
+
+            # Tune passes variables to its actors in a runtime environment. Ours inherit them.
+            with mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()):
+                yield
         finally:
             ray.shutdown()
 
@@ -182,6 +185,8 @@ class _Servers:
         name = Path(command[0]).name
         if name == "raylet":
             command = [*command, *_WITHOUT_AGENTS]
+            if f"{_PRESTART}=0" not in command:  # Ray would start one for each core
+                command.append(f"{_PRESTART}=1")
         options |= {"preexec_fn": None, "stdin": subprocess.DEVNULL}
         with _blocked(*self.blocked):
             self.started[name] = _Server(command, process_group=self.leader.pid, **options)
