@@ -117,8 +117,13 @@ def test_windows_is_told_in_one_line_to_use_wsl():
 
 
 APPLE_SILICON = """
-import platform
-platform.system, platform.machine = lambda: "Darwin", lambda: "arm64"
+import platform, sys
+
+def faked(real, answer):  # but not for torch, which would look for libraries of macOS
+    return lambda: real() if sys._getframe(1).f_globals["__name__"].startswith("torch") else answer
+
+platform.system = faked(platform.system, "Darwin")
+platform.machine = faked(platform.machine, "arm64")
 """
 
 
