@@ -1,6 +1,7 @@
 """Which workers are asked for and given back."""
 
 import math
+import random
 
 import pytest
 from hypothesis import given
@@ -89,7 +90,7 @@ def test_the_last_drivers_workers_are_taken_over_and_their_end_is_no_false_start
     assert (roster.held, roster.false_starts, roster.to_submit(PLENTY)) == (["b", "c"], 0, 1)
 
 
-@given(st.integers(1, 6), st.randoms(use_true_random=False))
+@given(st.integers(1, 6), st.builds(random.Random, st.integers()))
 def test_the_limit_holds_and_no_busy_worker_is_given_back_whatever_slurm_does(most, luck):
     roster, queued, alive, submitted = Roster(most), set(), set(), 0
     for now in range(0, 1200, 20):
