@@ -59,6 +59,10 @@ class Review:
     def _refused(self, refusals: str) -> set[str]:
         """Return the data that the refusals are about. SQLite's do not name its file."""
         names = {name for name in self.copy.data if _is_named(name, refusals)}
+        # A script may also have computed a path of the project's own.
+        live = rf"{re.escape(self.copy.snapshot.root)}/([^.\s'\":][^\s'\":]*)"
+        text = refusals.replace(str(self.copy.root), "copy")
+        names |= {self.copy.prefix + name for name in re.findall(live, text)}
         databases = (
             name for name in self.copy.data if name.endswith((".db", ".sqlite", ".sqlite3"))
         )

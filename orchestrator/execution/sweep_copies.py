@@ -156,9 +156,7 @@ class SweepCopies:
             return True
         if reply.error and reply.files.refused:
             names = listed(sorted(reply.files.refused))
-            reply.error += (
-                f"\nTrials only read {names}. To let them write there, list it under `share`."
-            )
+            reply.error += f"\nTrials may not write to {names}. To let them, list it under `share`."
         if reply.done and reply.environment != self.packages:
             self.packages = reply.environment
             record_packages(self.sweep.folder, reply.environment)

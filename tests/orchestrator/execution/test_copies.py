@@ -167,7 +167,7 @@ DATA = {"data/x": "2", ".gitignore": "data"}
 def test_a_write_through_a_link_is_blocked(sweep, project):
     [trial] = sweep(files=DATA | {"a.sh": APPEND}, command="sh a.sh")
     assert trial.state == "failed"
-    assert "Trials only read data/x" in trial.error
+    assert "may not write to data/x" in trial.error
     assert (project.folder / "data" / "x").read_text() == "2"
 
 
@@ -180,6 +180,13 @@ def test_an_old_database_of_the_scripts_is_left_as_it_is(sweep, project):
     before = (project.folder / "log.db").read_bytes()
     assert scores(sweep(function(body), {".gitignore": "*.db"}, seeds=2)) == [1, 1]
     assert (project.folder / "log.db").read_bytes() == before
+
+
+def test_a_write_to_the_live_project_is_refused_with_advice(sweep, project):
+    (project.folder.parent / "live").write_text(str(project.folder))
+    [trial] = sweep(function("score = open(open('../live').read() + '/best', 'w')"), reuse=True)
+    assert "may not write to best. To let them, list it under `share`" in trial.error
+    assert not (project.folder / "best").exists()
 
 
 def test_without_landlock_python_is_blocked_and_any_other_write_stops_the_sweep(sweep, project):

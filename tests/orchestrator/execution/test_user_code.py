@@ -73,7 +73,8 @@ def test_a_library_is_loaded_in_advance_unless_a_variable_was_set_before_it(swee
 def test_an_mlflow_run_that_is_left_open_ends_with_its_trial(sweep, project):
     from orchestrator.tracking.store import local_database
 
-    code = f"import mlflow\nURI = {local_database(project.folder)!r}\n"
+    (store := project.folder.parent / "store").mkdir()
+    code = f"import mlflow\nURI = {local_database(store)!r}\n"
     code += yielding("mlflow.set_tracking_uri(URI) or mlflow.log_param('seed', seed)")
     assert [trial.state for trial in sweep(code, seeds=2)] == ["complete"] * 2
 
