@@ -102,7 +102,7 @@ def choose_snapshot(
 def _edits(old: Snapshot, new: Snapshot, wanted: set[str]) -> dict[str, str]:
     """Say what has become of each stored file that differs. One of `wanted` may be it, renamed."""
     renamed = {new.files[name] for name in wanted if name in new.files}
-    edits = {}
+    edits: dict[str, str] = {}
     for name, entry in old.files.items():
         if not (now := new.files.get(name) or new.data.get(name)):
             edits |= {} if entry in renamed else {name: "is gone"}
