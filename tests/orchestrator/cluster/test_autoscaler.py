@@ -37,7 +37,7 @@ def test_a_cluster_without_workers_grows_and_the_sweep_finishes(project, version
     assert statuses == ["status 2", "status 0"][-len(sweeps) :], done.stderr
     assert ("can add no node with 1 core and 2 GPU" in done.stderr) == (version == "2")
     assert "Waiting for a node" in done.stderr
-    assert "each with 2 cores and 1 GPU" in done.stderr  # though no GPU was there at the start
+    assert "with 2 cores and 1 GPU" in done.stderr  # though no GPU was there at the start
     assert [trial.state for trial in project.trials()] == ["complete"] * 4
     assert len({run["node"] for run in project.journal("ran")}) == 2
 

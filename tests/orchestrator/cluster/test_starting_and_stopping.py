@@ -119,8 +119,9 @@ def test_windows_is_told_in_one_line_to_use_wsl():
 APPLE_SILICON = """
 import platform, sys
 
-def faked(real, answer):  # but not for torch, which would look for libraries of macOS
-    return lambda: real() if sys._getframe(1).f_globals["__name__"].startswith("torch") else answer
+def faked(real, answer):  # other libraries would look for parts of macOS
+    fooled = ("ray.", "orchestrator.", "trainables.")
+    return lambda: answer if sys._getframe(1).f_globals["__name__"].startswith(fooled) else real()
 
 platform.system = faked(platform.system, "Darwin")
 platform.machine = faked(platform.machine, "arm64")
