@@ -285,9 +285,13 @@ def test_two_at_once_and_a_kill_lose_nothing_and_a_stored_answer_imports_little(
         (False, "worse"),
     ]
     assert answers[0]["delta_low"] < answers[0]["delta"] < answers[0]["delta_high"]
-    assert len(list(csv.DictReader((repository.series / "series.csv").open()))) == 2
+    counts = [
+        int(row["trials"]) for row in csv.DictReader((repository.series / "series.csv").open())
+    ]
+    distinct = {(t.study, t.seed) for t in project.trials() if t.state == "complete"}
     _, runs = project.mlflow_runs()
-    assert len(runs) == len(project.trials()) == 16
+    assert len(runs) == len(project.trials()) == len(distinct) == sum(counts)
+    assert len(counts) == 2
     assert {run.data.tags["superseded"] for run in runs} == {"false"}
 
     out, imports = project.run(*words, "better", env={"PYTHONPROFILEIMPORTTIME": "1"})
