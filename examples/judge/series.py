@@ -2,7 +2,7 @@
 
     python examples/judge/series.py FOLDER [--report reports/judge] [--first N]
 
-Each change is made on a branch, and merged if it passes. It takes about three minutes on two cores.
+Each change is made on a branch, and merged if it passes. It takes a few minutes on two cores.
 """
 
 import argparse
