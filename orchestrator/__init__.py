@@ -63,7 +63,7 @@ def run_sweep(
 
 
 def load(sweep_dir: str | PathLike[str], baseline: str | None = None) -> "Tables":
-    """The tables of a stored sweep, finished or not. Needs neither torch nor Ray."""
+    """Return the tables of a stored sweep, finished or not. It needs neither torch nor Ray."""
     from orchestrator.reports.stored import read_results
     from orchestrator.reports.tables import build_tables
 

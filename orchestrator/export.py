@@ -38,7 +38,7 @@ def export_sweep(
     refuse_to_overwrite(to)
     chosen = _choose_arm(_choose_group(read_results(folder), group), arm)
     arm = chosen.label
-    with Ledger(folder) as ledger, ledger.snapshot():
+    with Ledger(folder) as ledger, ledger.unchanging():
         layout, accepted = ledger.layout(), ledger.fact("accepted_changes", [])
         by_id, identities = study_states(layout, ledger.trials()), ledger.fact("identities")
     done, planned = trials_done(by_id.values())

@@ -111,7 +111,7 @@ def open_folder(folder: Path, *, waits: bool = False) -> Iterator[Ledger]:
 
 
 def _refuse_vanishing_folder(folder: Path) -> None:
-    """Ray unpacks a job's working folder below runtime_resources, and deletes it afterwards."""
+    """Refuse a folder below runtime_resources, which Ray deletes with the job that it is for."""
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     if is_job and "runtime_resources" in folder.resolve().parts:
         raise InputError(

@@ -1,5 +1,5 @@
 # Is similarity better learned by a head on the two vectors, or by their cosine?
-# Cost: 52 fine-tuning trials on STS, many of them pruned.
+# Cost before appeals: 52 fine-tuning trials on STS, many of them pruned.
 # At most 27,000 steps: 20 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

@@ -1,5 +1,5 @@
 # Does fine-tuning want more or less dropout than 0.1, before the heads or inside the encoder?
-# Cost: 65 fine-tuning trials, many of them pruned.
+# Cost before appeals: 65 fine-tuning trials, many of them pruned.
 # At most 129,000 steps: 1.5 hours at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

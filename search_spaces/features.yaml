@@ -1,5 +1,5 @@
 # What should the head of a text pair see, besides the two vectors u and v?
-# Cost: one encoder pass and 85 trials of heads alone, as in pooling.yaml. Not timed on a GPU.
+# Cost before appeals: one encoder pass and 85 trials of heads alone, as in pooling.yaml. Not timed on a GPU.
 base:
   model: google-bert/bert-base-uncased
   tasks: [quora, sts]

@@ -1,5 +1,5 @@
 # How much does the fine-tuning rate matter, once the warmup is tuned for each rate?
-# Cost: 54 fine-tuning trials, some of them pruned.
+# Cost before appeals: 54 fine-tuning trials, some of them pruned.
 # At most 107,000 steps: 80 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

@@ -1,5 +1,5 @@
 # Which pooling makes the best sentence vectors from a frozen BERT?
-# Cost: one encoder pass and 85 small trials; about 10 minutes on 2 CPU cores, 83 s on an H200.
+# Cost before appeals: one encoder pass and 85 small trials; about 10 minutes on 2 CPU cores, 83 s on an H200.
 offline: sample
 base:
   model: google-bert/bert-base-uncased

@@ -1,5 +1,5 @@
 # Quora is far larger than SST and STS. How should the batches be shared among the three?
-# Cost: 33 fine-tuning trials on all rows, some of them pruned.
+# Cost before appeals: 33 fine-tuning trials on all rows, some of them pruned.
 # At most 290,000 steps: 3.5 hours at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

@@ -1,5 +1,5 @@
 # Does a contrastive stage improve frozen sentence vectors, and at which temperature?
-# Cost: 91 trials, 78 with a contrastive epoch and an encoder pass.
+# Cost before appeals: 91 trials, 78 with a contrastive epoch and an encoder pass.
 # At most 41,000 steps: 30 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

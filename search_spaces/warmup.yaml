@@ -1,5 +1,5 @@
 # Do warmup and the shape of the decay help, once each schedule has its own peak rate?
-# Cost: 104 fine-tuning trials.
+# Cost before appeals: 104 fine-tuning trials.
 # At most 206,000 steps: 2.5 hours at the 45 ms a step that an H200 took without CUDA graphs.
 base:
   model: google-bert/bert-base-uncased

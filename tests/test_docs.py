@@ -34,7 +34,7 @@ def test_the_reference_has_every_key_command_and_flag_of_sweep():
 
 def test_every_hook_is_listed():
     page = (ROOT / "docs" / "trainables.md").read_text()
-    hooks = re.findall(r"def (train_\w+)", (ROOT / "trainables" / "contract.py").read_text())
+    hooks = re.findall(r"def (train_\w+)", (ROOT / "trainables" / "hooks.py").read_text())
     assert sorted(re.findall(r"^\| `(train_\w+)", page, re.MULTILINE)) == sorted(hooks)
 
 

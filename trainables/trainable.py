@@ -14,9 +14,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from trainables.contract import CheckedConfig, FetchedConfig, Job, TrainableModule, WrittenConfig
+from trainables.contract import CheckedConfig, FetchedConfig, Job, WrittenConfig
 from trainables.errors import InputError, ProgramError
 from trainables.hook_process import HookProcess
+from trainables.hooks import TrainableModule
 from trainables.keys import Config, without_nulls
 from trainables.project_files import named_paths
 from trainables.redirect import Redirect

@@ -107,7 +107,7 @@ def _score_sentence(scored: "Scored") -> str:
     from trainables.data.metrics import SCORERS
 
     about = SCORERS[scored.scorer]
-    mean, low, high = model_score(scored.scorer, scored.labels, scored.predictions, scored.groups)
+    mean, low, high = model_score(scored.scorer, scored.labels, scored.predictions, scored.clusters)
     form = number_format([mean if about.mode == "min" else 1.0], [(high - low) / 2])
     meaning = ", with a 95% interval for this one model" if math.isfinite(low) else ""
     rows = counted(len(scored.labels), "labelled row")

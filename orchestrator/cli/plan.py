@@ -1,14 +1,12 @@
-import contextlib
-import json
 import math
 import os
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from orchestrator.cli import options
+from orchestrator.cli.output import print_json, stdout_reserved
 from orchestrator.spec.durations import format_duration
 
 if TYPE_CHECKING:
@@ -40,11 +38,10 @@ def plan(
     request = Request(
         spec, out, name, data_dir, sample, quick, overrides or (), settle, budget, stored_code
     )
-    sweep = resolve(request)
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        found = _print_plan(sweep, accept_changes, try_one)
+    with stdout_reserved(as_json):
+        found = _print_plan(resolve(request), accept_changes, try_one)
     if as_json:
-        print(json.dumps(found, indent=2, default=str))
+        print_json(found)
 
 
 def _print_plan(sweep: "Sweep", accept_changes: bool, try_one: bool) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.execution.display import Display
-from orchestrator.execution.shared_jobs import SharedJobs
+from orchestrator.execution.shared_work import SharedJobs
 from orchestrator.search.study_state import StudyState, trials_done
 from orchestrator.spec.durations import format_duration
 

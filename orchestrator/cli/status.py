@@ -1,11 +1,11 @@
 import dataclasses
-import json
 import logging
 import re
 import time
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli import options
+from orchestrator.cli.output import print_json
 
 if TYPE_CHECKING:
     from orchestrator.ledger.records import Look
@@ -30,7 +30,7 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
     from orchestrator.search.study_state import study_states, trials_done
     from orchestrator.spec.durations import format_duration
 
-    with Ledger(sweep_dir) as ledger, ledger.snapshot():
+    with Ledger(sweep_dir) as ledger, ledger.unchanging():
         layout, cause = ledger.layout(), ledger.fact("stopped", "")
         studies = study_states(layout, ledger.trials()).values()
         heard = {t.id: ledger.last_heard(t) for s in studies for t in s.trials if not t.finished}
@@ -69,7 +69,7 @@ def status(sweep_dir: options.SweepDir, as_json: options.Json = False) -> None:
             "jobs": [dataclasses.asdict(job) for job in jobs],
             "notices": layout.notices,
         }
-        print(json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2))
+        print_json(found)
         return
     console = Console(highlight=False, markup=False, emoji=False)
     console.print(f"{layout.name}: {done}/{planned} trials, {state}", *layout.notices, sep="\n")

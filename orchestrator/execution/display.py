@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from orchestrator.execution.shared_jobs import SharedJobs
+from orchestrator.execution.shared_work import SharedJobs
 from orchestrator.search.study_state import StudyState
 
 

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from orchestrator.errors import SweepError, disk_full
 from orchestrator.execution.messages import Reply, Work
 from orchestrator.execution.retention import Retention
-from orchestrator.execution.shared_jobs import MAX_ATTEMPTS, SharedJobs
-from orchestrator.execution.shared_stages import SharedStages
+from orchestrator.execution.shared_work import MAX_ATTEMPTS, SharedJobs, SharedStages
 from orchestrator.execution.storage import Storage
 from orchestrator.execution.sweep_copies import SweepCopies
 from orchestrator.ledger.database import Ledger
@@ -169,9 +168,12 @@ class Driver:
             self.ledger.set_facts(layout=self.ledger.fact("layout") | now)
 
     def _next_trial(self) -> TrialRecord | None:
-        """Interrupted trials go first. Otherwise searches advance evenly, so that a sweep that is
+        """Return the trial to start next, and put it in the ledger if it is new.
+
+        Interrupted trials go first. Otherwise searches advance evenly, so that a sweep that is
         stopped early has equal budgets, and as far as possible with one trial each at a time, so
-        that a proposal knows all earlier results."""
+        that a proposal knows all earlier results.
+        """
         self._ask()
         turns = []
         for study in self.studies.values():
@@ -229,7 +231,7 @@ class Driver:
             raise SweepError(f'in "{study.name}", {trial.error}\nNarrow its search space.')
 
     def _reject(self, attempt: _Attempt, reason: str) -> None:
-        """The trial itself declared its point invalid. A search trial goes back in line."""
+        """Draw again for a search trial that has declared its point invalid. Fail any other."""
         trial = attempt.trial
         if trial.phase != "search":
             self._finish(attempt, "failed", f"its settings are invalid: {reason}")

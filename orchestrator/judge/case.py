@@ -78,7 +78,7 @@ class Case:
         """Return the answer, if the series has it and neither spec nor data has changed."""
         if not (self.folder / database.FILE).exists():
             return None
-        with Ledger(self.folder) as ledger, ledger.snapshot():
+        with Ledger(self.folder) as ledger, ledger.unchanging():
             series = read_series(ledger)
             judgement, ruler = self.find(series), series.ruler
             if not (judgement and ruler and judgement.stands(retry_failed)):

@@ -58,7 +58,7 @@ class Ledger:
         self._db.close()
 
     @contextlib.contextmanager
-    def snapshot(self) -> Iterator[None]:
+    def unchanging(self) -> Iterator[None]:
         """Reads inside see one state of the ledger, even while the driver is at work."""
         with self._db:
             self._db.execute("BEGIN")

@@ -131,7 +131,7 @@ def _listed(lines: list[str]) -> str:
 def _replacements(
     old: Layout, sweep: Sweep, stored: dict[str, Identity], scored: set[str]
 ) -> Iterator[tuple[str, str, str]]:
-    """For each study that is gone, yield its arm's name, its id, and its successor's id."""
+    """Yield each study that is gone, as its arm's name, its id, and the id of its successor."""
     old_studies, new = old.studies(), sweep.identities
     by_name = {(arm.label, s.part): s.id for arm in sweep.layout.arms for s in arm.studies}
     added = [id_ for id_ in new if id_ not in old_studies]

@@ -134,8 +134,10 @@ class Sweep:
 
 
 def resolve(request: Request) -> Sweep:
-    """Finds every mistake that can be found without training. Starts nothing, and writes nothing
-    but downloads."""
+    """Check a spec, fetch its inputs, and find every mistake that can be found without training.
+
+    It starts nothing, and writes nothing but downloads.
+    """
     outline = read_outline(request.spec, request.overrides, request.name)
     if not outline.versions:
         stored = functools.partial(_stored_code, request) if request.stored_code else None

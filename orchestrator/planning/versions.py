@@ -17,8 +17,9 @@ from orchestrator.ledger.series import Version
 from orchestrator.planning.snapshots import git
 from orchestrator.planning.snapshots.copy import Copy
 from orchestrator.planning.snapshots.fingerprints import contents_in, is_same
-from orchestrator.planning.snapshots.listing import CODE_SUFFIXES, Project, is_source, project_root
+from orchestrator.planning.snapshots.listing import CODE_SUFFIXES, is_source
 from orchestrator.planning.snapshots.names import base, is_within, lineage, parent, suffix
+from orchestrator.planning.snapshots.project import Project, project_root
 from orchestrator.planning.snapshots.snapshot import Snapshot, stored_contents, take, take_commit
 from orchestrator.spec.load import LoadedSpec, Outline
 from orchestrator.wording import listed, one_line
@@ -169,7 +170,7 @@ class Repository:
         """Return the stored sweep's versions that have a result, by their refs."""
         if not self.stored("layout"):
             return {}
-        with Ledger(self.folder) as ledger, ledger.snapshot():
+        with Ledger(self.folder) as ledger, ledger.unchanging():
             scored = {trial.study for trial in ledger.trials() if trial.objective is not None}
             arms = [
                 a

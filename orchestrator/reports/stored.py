@@ -17,7 +17,7 @@ from trainables.errors import InputError, suggest
 
 
 def read_results(folder: Path, baseline: str | None = None) -> Results:
-    with Ledger(folder) as ledger, ledger.snapshot():
+    with Ledger(folder) as ledger, ledger.unchanging():
         if ledger.fact("series"):
             raise InputError(
                 f"{folder} holds a series of judgements, and no table. See {folder / 'series.md'}."

@@ -22,7 +22,7 @@ class Rungs:
         self.progress: dict[str, float] = defaultdict(float)
 
     def add(self, update: Update) -> str | None:
-        """The rung that this update reaches, as `finetune@0.25`, if any.
+        """Return the rung that this update reaches, as `finetune@0.25`, if any.
 
         Updates that give no progress are ranked at the 2nd, 4th, 8th and so on of their stage.
         """
@@ -43,7 +43,7 @@ class Rungs:
 def is_outranked(
     trial: "TrialRecord", rung: str, study: Sequence["TrialRecord"], mode: Mode
 ) -> bool:
-    """Whether half of the study's trials at this rung did strictly better.
+    """Return whether half of the study's trials at this rung did strictly better.
 
     Ranks are taken within a study: across arms, pruning would decide the ablation.
     """

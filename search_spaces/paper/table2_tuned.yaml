@@ -1,5 +1,5 @@
 # Do the conclusions of the BEAKER paper's Table 2 hold once each arm has its own learning rate?
-# Cost: 33 trials.
+# Cost before appeals: 33 trials.
 # At most 87,000 steps: 65 minutes at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # Assumed: as in table2.yaml.

@@ -1,6 +1,6 @@
 # Is temperature 1, the best of the BEAKER paper's Table 4, still best once each temperature has
 # its own contrastive learning rate?
-# Cost: 44 trials of a contrastive stage and fine-tuning on SST.
+# Cost before appeals: 44 trials of a contrastive stage and fine-tuning on SST.
 # At most 254,000 steps: 3 hours at the 45 ms a step that an H200 took without CUDA graphs.
 #
 # Assumed: as in table4.yaml.

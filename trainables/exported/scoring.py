@@ -28,7 +28,7 @@ class Scored:
     scorer: str
     labels: np.ndarray
     predictions: np.ndarray
-    groups: np.ndarray | None  # rows with the same number are not independent
+    clusters: np.ndarray | None  # rows with the same number are not independent
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from trainables.trial import Trial
 
 if TYPE_CHECKING:
     from trainables import minbert
-    from trainables.contract import TrainableModule
+    from trainables.hooks import TrainableModule
     from trainables.minbert.features.shards import ShardJob
 
     _checked_by_mypy: TrainableModule[ShardJob] = minbert

@@ -25,7 +25,6 @@ from orchestrator.planning.snapshots.project import (
     caches,
     is_personal,
 )
-from orchestrator.planning.snapshots.project import project_root as project_root
 
 MAX_TRACKED_BYTES = 10 * 2**20  # of one file that is stored, if it is tracked or is code
 MAX_UNTRACKED_BYTES = 2**20

@@ -1,12 +1,15 @@
-"""The jobs that trials share, such as the encoder pass. They run before any trial."""
+"""The work that trials share: jobs that run before them, and stages that one trains for all."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepError
+from orchestrator.ledger.records import TrialRecord
+from orchestrator.planning.resolution import Sweep
 from trainables.contract import Job
 from trainables.digests import digest
+from trainables.updates import Update
 
 if TYPE_CHECKING:
     from orchestrator.execution.messages import Reply
@@ -15,6 +18,8 @@ MAX_ATTEMPTS = 3  # at one piece of work whose worker keeps dying, without a new
 
 
 class SharedJobs:
+    """Hands out the jobs, such as the encoder pass, that run before any trial."""
+
     def __init__(self, jobs: Iterable[tuple[str, Job]]) -> None:
         """Each job comes with a study that has the code to run it."""
         distinct = {(study, digest(job)): job for study, job in jobs}
@@ -57,3 +62,42 @@ class SharedJobs:
         if self.faults[index] >= MAX_ATTEMPTS:
             raise SweepError(f"the work that trials share was lost {MAX_ATTEMPTS} times: {reason}")
         self.waiting.appendleft(index)
+
+
+class SharedStages:
+    """Holds a trial back while another trains a stage that both need, so that no worker waits."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.training: dict[int, dict[str, str]] = {}  # by trial: each stage's name and key
+        self.trained: set[str] = set()
+        self.held: set[str] = set()  # the studies whose next trial has to wait
+
+    def must_wait(self, trial: TrialRecord) -> bool:
+        busy = {key for keys in self.training.values() for key in keys.values()} - self.trained
+        if busy and not busy.isdisjoint(self._keys(trial).values()):
+            self.held.add(trial.study)
+        return trial.study in self.held
+
+    def start(self, trial: TrialRecord) -> None:
+        self.training[trial.id] = self._keys(trial)
+
+    def note(self, trial: TrialRecord, update: Update) -> None:
+        key = self.training.get(trial.id, {}).get(update.get("stage", ""))
+        if key and update.get("progress") == 1:
+            self.trained.add(key)
+            self.held.clear()
+
+    def end(self, trial_id: int) -> None:
+        self.training.pop(trial_id, None)
+        self.held.clear()
+
+    def _keys(self, trial: TrialRecord) -> dict[str, str]:
+        trainable = self.sweep.loaded.trainable
+        if not trainable.hook("shared_stages"):
+            return {}
+        try:
+            stages = trainable.ask("shared_stages", self.sweep.config(trial.study, trial.params))
+        except ValueError:  # the driver fails this trial as it starts
+            return {}
+        return {name: digest([trial.seed, name, key]) for name, key in stages.items()}
