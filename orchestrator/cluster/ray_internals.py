@@ -25,6 +25,7 @@ _SETTINGS = {
     # The first workers start with the node, and import Tune while the driver does.
     "enable_worker_prestart": True,
     "prestart_worker_first_driver": False,  # or ray.init would wait for them
+    "idle_worker_killing_time_threshold_ms": 15_000,  # or Ray ends them before Tune is ready
     "preload_python_modules": ["ray.tune"],
     "process_group_cleanup_enabled": False,  # keeps the workers in their node's process group
     "worker_register_timeout_seconds": START_SECONDS,
