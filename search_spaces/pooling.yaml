@@ -1,5 +1,6 @@
 # Which pooling makes the best sentence vectors from a frozen BERT?
-# Cost before appeals: one encoder pass and 85 small trials; about 10 minutes on 2 CPU cores, 83 s on an H200.
+# Cost: one encoder pass, 85 small trials, and about 160 more for the appeals. Without those it takes
+# about 10 minutes on 2 CPU cores, and 83 s on an H200.
 offline: sample
 base:
   model: google-bert/bert-base-uncased

@@ -15,9 +15,9 @@ ANSWERS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.MULTILINE))
 OUTCOMES = {
     "Leave one component out": ("runs/components-sample/table.md", "| ✓ | ✗ |"),
     "Ask on several data sets": ("runs/tasks-sample/report.md", " of 2 groups"),
-    "Show that a change is no worse": ("runs/shorter-sample/report.md", "rows in all"),
+    "Show that a change is no worse": ("runs/shorter-sample/report.md", "A larger margin"),
     "Draw a curve over training size": ("runs/sizes-sample/report.md", "(plots/across.png)"),
-    "Get more evidence on one row": ("runs/max-sample/report.md", "after 4 seeds"),
+    "Get more evidence on one row": ("runs/max-sample/report.md", "at the limit of 4 seeds"),
     "Use runs that I already have": (
         "compared/report.md",
         "in 1 of 2 groups (“reviews”), worse in 0 and unclear in 1 (“tweets”)",
@@ -36,8 +36,12 @@ def test_the_answer_works(question, tmp_path, tiny_bert, monkeypatch, serial):
         Path(spec.split()[1]).write_text(spec)
     Path("results.csv").write_text(blocks.get("csv", ""))
     for _, *words in map(shlex.split, blocks["sh"].splitlines()):
-        budget = "settle.max_rounds=4" if "--settle" in words else "seeds=2"
-        toy_size = [f"--set={each}" for each in (f"base.model={tiny_bert}", "trials=1", budget)]
+        budget = ["trials=1", "seeds=2", "appeal=false"]
+        if "--settle" in words:
+            budget = ["trials=3", "settle.max_rounds=4", "appeal=1.1"]
+        if "shorter.yaml" in words:  # enough steps for the toy model to learn
+            budget += ["base.frozen.batch_size=4"]
+        toy_size = [f"--set={each}" for each in (f"base.model={tiny_bert}", *budget)]
         words += ["--sample", *toy_size] if words[0] == "sweep" else []
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, result.output

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,9 +15,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 AT_TOY_SIZE = """
 orchestrate() {
-    case $1 in
-    ui) set -- ui --help ;;
-    plan | sweep)
+    case "$1 $2" in
+    ui*) set -- ui --help ;;
+    "sweep width.yaml") set -- "$@" --set trials=1 --set seeds=1 ;;
+    plan* | sweep*)
         set -- "$@" --set base.model="$MODEL" --set trials=1 --set seeds=1 \
             --set base.max_train_rows=32 --set base.max_eval_rows=16 --set max_concurrent=1 ;;
     esac
@@ -51,17 +53,18 @@ def test_the_readme_works_from_a_wheel(installed, tmp_path, tiny_bert):
         rows = [f"Card {n} is lost.,card\nWhy a fee of {n} euros?,fee\n" for n in numbers]
         (folder / f"{name}.csv").write_text("text,category\n" + "".join(rows))
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    make, *blocks = re.findall(r"^```sh\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+    first, make, *blocks = re.findall(r"^```sh\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
     main_job = re.search(r"runs: (orchestrate .*)", make)[1]
     assert main_job in (ROOT / "Makefile").read_text()
+    (folder / "examples").mkdir()
+    shutil.copy(ROOT / "examples" / "script.py", folder / "examples")
     where = "python -c 'import orchestrator; print(orchestrator.__file__)' > where"
-    keep = "cp runs/pooling-sample/trials.csv first.csv"  # a later block settles that sweep
-    script = "\n".join([AT_TOY_SIZE, where, f"{main_job} --sample", keep, *blocks])
+    script = "\n".join([AT_TOY_SIZE, where, first, f"{main_job} --sample", *blocks])
     subprocess.run(
         ["sh", "-ec", script], cwd=folder, env=installed | {"MODEL": tiny_bert}, check=True
     )
 
     assert (folder / "where").read_text().startswith(str(tmp_path / "env"))
-    assert len(pd.read_csv(folder / "first.csv")) == 10
-    assert pd.read_csv(folder / "runs" / "pooling-sample" / "trials.csv")["round"].max() >= 4
+    assert list(pd.read_csv(folder / "runs" / "width" / "ablation.csv").arm.unique()) == [4, 64]
+    assert len(pd.read_csv(folder / "runs" / "pooling-sample" / "trials.csv")) == 10
     assert set(pd.read_csv(folder / "predictions.csv").prediction) <= {"card", "fee"}

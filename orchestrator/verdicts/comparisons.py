@@ -174,12 +174,11 @@ def settled(
     is_barred = is_unfair and (not found.is_fair or (-margin < low and high < margin))
     if math.isnan(comparison.p) or is_barred:
         return replace(comparison, stopped="flags")
-    if margin and rows_are_the_limit(delta, tests, margin):
+    is_last = seeds >= results.settle.last and not any(s.longer or s.unheard for s in sides)
+    if margin and rows_are_the_limit(delta, tests, margin, is_last=is_last):
         needed = rows_needed(pair[0], delta, tests, margin)
         return replace(comparison, stopped="rows", rows_needed=needed)
-    if seeds >= results.settle.last and not any(side.longer or side.unheard for side in sides):
-        return replace(comparison, stopped="budget")
-    return replace(comparison, is_open=True)
+    return replace(comparison, stopped="budget" if is_last else "", is_open=not is_last)
 
 
 def bounds(delta: Estimate, lucks: Sequence[float], sign: int, tests: int) -> tuple[float, float]:
@@ -200,11 +199,12 @@ def one_sided(tests: int) -> float:
     return 2 * ALPHA / tests
 
 
-def rows_are_the_limit(delta: Estimate, tests: int, margin: float) -> bool:
-    """Return whether no number of seeds would give a verdict, wherever the difference moves within
-    its 80% interval over seeds."""
+def rows_are_the_limit(delta: Estimate, tests: int, margin: float, *, is_last: bool) -> bool:
+    """Return whether no number of seeds would give a verdict. Before the last look, that has to
+    hold wherever the difference moves within its 80% interval over seeds."""
     size = abs(delta.mean)
     error = replace(delta, share=1, luck_variance=0, example_variance=np.zeros(())).margin(0.2)
+    error = np.zeros(()) if is_last else error
     at_best = delta.without_luck().with_seeds(UNLIMITED_SEEDS)
     may_differ = size + error >= at_best.margin(ALPHA / tests)
     return not may_differ and max(size - error, 0) + at_best.margin(one_sided(tests)) > margin

@@ -16,7 +16,7 @@ def run_without_ray(*words):
     return subprocess.check_output(command, text=True, cwd=Path(__file__).parents[2])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_gpu_benchmark_prints_every_side_without_ray():
     output = run_without_ray("benchmarks", "gpu", "--dry-run", "--no-compile", "--trials", "1")
     for words in ["trials an hour", "Hugging Face, bare loop", "over the limit"]:

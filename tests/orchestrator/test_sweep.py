@@ -39,17 +39,17 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
     ]
     assert set(trials.state) == {"complete", "pruned"}
     assert list(project.table("ablation").verdict) == ["baseline", "better"]
-    assert len(project.journal("end")) == len(trials) == 26
-    assert len({start["pid"] for start in project.journal("start")}) == 26
+    assert len(project.journal("end")) == (count := len(trials)) > 26  # with the loser's appeal
+    assert len({start["pid"] for start in project.journal("start")}) == count
     assert json.loads((project.sweep_folder / "manifest.json").read_text())["format_version"] == 1
-    assert "26/26 trials, finished" in project.run("status", "runs/toy")[0]
+    assert f"{count}/{count} trials, finished" in project.run("status", "runs/toy")[0]
     assert "epoch 0" in project.run("log", "runs/toy", 1)[0]
 
     client, runs = project.mlflow_runs()
     shown = {
         int(r.data.tags["trial"]): [r.data.tags[k] for k in ("arm", "phase", "state")] for r in runs
     }
-    assert len(runs) == 26
+    assert len(runs) == count
     assert shown == {t.trial: [t.arm, t.phase, t.state] for t in trials.itertuples()}
     last = next(run for run in runs if run.info.run_name == "careful / replicate 3")
     assert last.info.status == "FINISHED"
@@ -59,10 +59,10 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
 
     (project.folder / "runs" / "mlflow.db").rename(project.folder / "lost.db")
     assert project.run("sweep", "toy.yaml")[0] == out
-    assert len(project.journal("start")) == 26
+    assert len(project.journal("start")) == count
     count = "SELECT count(*) FROM runs WHERE status != 'RUNNING'"
     with contextlib.closing(sqlite3.connect("runs/mlflow.db")) as rebuilt:
-        assert rebuilt.execute(count).fetchone() == (26,)
+        assert rebuilt.execute(count).fetchone() == (count,)
 
 
 def assert_nothing_leaves_loopback(driver):

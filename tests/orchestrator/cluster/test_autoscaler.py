@@ -26,7 +26,8 @@ def in_namespace(*words):
     return done
 
 
-@pytest.mark.parametrize("version", ["2", pytest.param("1", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["2", "1"])
 def test_a_cluster_without_workers_grows_and_the_sweep_finishes(project, version):
     project.write("gregarious", base={"nodes": 2}, seeds=4)
     sweep = ["toy.yaml", "--storage", "storage"]

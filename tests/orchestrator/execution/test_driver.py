@@ -82,7 +82,7 @@ def test_a_small_space_is_visited_once(project, sampler):
 
 
 def test_a_sweep_stopped_at_any_step_ends_as_an_uninterrupted_one(project):
-    project.write(ablate=KINDS, search=LR, trials=7, seeds=2)
+    project.write(ablate=KINDS, search=LR, trials=7, seeds=2, appeal=False)
     expected = outcomes(project.drive(name="straight"))
     project.journal_file.unlink()
     for steps in [3, 4, 7, 5, 3, 11, 6] * 20:

@@ -1,5 +1,6 @@
 """A sweep is killed while it stores its snapshot, makes a copy, runs in it and collects it."""
 
+import glob
 import json
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def test_a_kill_at_any_step_leaves_the_results_right(project):
     project.spec_file.write_text(json.dumps(spec | {"seeds": [1, 2, 3]}))
     for moment, sign in MOMENTS.items():
         project.processes.append(driver := subprocess.Popen([sys.executable, "-c", DRIVER]))
-        while not any(project.sweep_folder.glob(sign)):
+        while not glob.glob(sign, root_dir=project.sweep_folder):  # noqa: PTH207
             assert driver.poll() is None, f"it ended before {moment}"
             time.sleep(0.002)
         driver.kill()

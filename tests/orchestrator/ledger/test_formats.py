@@ -29,7 +29,7 @@ def test_a_ledger_of_format_1_opens_whole_and_resumes(project):
     assert list(table.n_seeds) == [2, 2]
 
     before = project.trials()
-    after = project.drive("seeds=3")
+    after = project.drive("seeds=3", "appeal=false")
     assert (after[:8], len(after)) == (before, 10)
 
 

@@ -3,7 +3,7 @@
     python -m tests.orchestrator.search.copies DATA OUT
 
 The copies differ only in where their range of learning rates lies, and each range holds the best
-rate. So every verdict is false. docs/settling.md has the results.
+rate. So every verdict is false.
 """
 
 import argparse

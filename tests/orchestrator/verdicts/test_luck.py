@@ -77,7 +77,7 @@ def test_trials_that_tie_still_have_luck_if_the_winners_val_score_is_noisy():
 def test_the_report_gives_the_command_that_settles_it():
     text = said(pair(SCATTERED))
     assert "run: orchestrate sweep x.yaml --settle 0.01 " in text
-    assert "one search of 6 trials in each arm" in text
+    assert "by TPE, for 6 trials" in text
     assert "could still strike 45% of runs" in text
 
 

@@ -33,7 +33,7 @@ def updates(project, trial):
         return [update for _, update in ledger.updates(trial.id)]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_trainer_is_pruned_killed_and_resumed_and_its_intervals_count_examples(sweep, project):
     search = {"lr": {"choice": [1e-3, 2e-3, 1e-9, 1e-8, 1e-7]}}
     trials = sweep(AS_FUNCTION, {"script.py": SCRIPT}, objective=GOAL, search=search, seeds=[1, 2])
