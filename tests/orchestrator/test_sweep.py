@@ -42,7 +42,8 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
     assert len(project.journal("end")) == (count := len(trials)) > 26  # with the loser's appeal
     assert len({start["pid"] for start in project.journal("start")}) == count
     assert json.loads((project.sweep_folder / "manifest.json").read_text())["format_version"] == 1
-    assert f"{count}/{count} trials, finished" in project.run("status", "runs/toy")[0]
+    counted = count - trials.superseded.sum()  # the replicates of a winner that the appeal replaced
+    assert f"{counted}/{counted} trials, finished" in project.run("status", "runs/toy")[0]
     assert "epoch 0" in project.run("log", "runs/toy", 1)[0]
 
     client, runs = project.mlflow_runs()

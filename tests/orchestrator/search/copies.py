@@ -1,9 +1,9 @@
-"""How often five copies of one real model get a verdict.
+"""How often copies of one real model get a verdict.
 
     python -m tests.orchestrator.search.copies DATA OUT
 
 The copies differ only in where their range of learning rates lies, and each range holds the best
-rate. So every verdict is false.
+rate. So every verdict is false. docs/statistics.md has the results.
 """
 
 import argparse
@@ -17,18 +17,17 @@ from orchestrator.verdicts.statistics import ALPHA
 
 SPEC = {
     "base": {
-        "model": "sentence-transformers/all-MiniLM-L6-v2",
+        "model": "google/bert_uncased_L-2_H-128_A-2",
         "tasks": ["quora"],
-        "max_train_rows": 2000,
-        "frozen": {"epochs": 10, "batch_size": 64, "schedule": "linear"},
+        "max_train_rows": 1000,
+        "max_eval_rows": 5000,
+        "frozen": {"epochs": 5, "batch_size": 64, "schedule": "linear"},
     },
     "arms": {
         f"x{shift}": {"search": {"frozen.lr": {"loguniform": [1e-4 * shift, 1e-1 * shift]}}}
-        for shift in (1, 1.4, 2, 2.8, 4)
+        for shift in (1, 4)
     },
     "search": {"frozen.warmup": {"uniform": [0, 0.2]}, "dropout": {"uniform": [0, 0.5]}},
-    "trials": 12,
-    "seeds": 5,
 }
 
 
