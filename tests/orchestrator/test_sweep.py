@@ -39,7 +39,8 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
     ]
     assert set(trials.state) == {"complete", "pruned"}
     assert list(project.table("ablation").verdict) == ["baseline", "better"]
-    assert len(project.journal("end")) == (count := len(trials)) > 26  # with the loser's appeal
+    count = len(trials)
+    assert len(project.journal("end")) == count > 26  # with the loser's appeal
     assert len({start["pid"] for start in project.journal("start")}) == count
     assert json.loads((project.sweep_folder / "manifest.json").read_text())["format_version"] == 1
     counted = count - trials.superseded.sum()  # the replicates of a winner that the appeal replaced
@@ -61,9 +62,9 @@ def test_a_sweep_from_spec_to_table_and_mlflow(project):
     (project.folder / "runs" / "mlflow.db").rename(project.folder / "lost.db")
     assert project.run("sweep", "toy.yaml")[0] == out
     assert len(project.journal("start")) == count
-    count = "SELECT count(*) FROM runs WHERE status != 'RUNNING'"
+    query = "SELECT count(*) FROM runs WHERE status != 'RUNNING'"
     with contextlib.closing(sqlite3.connect("runs/mlflow.db")) as rebuilt:
-        assert rebuilt.execute(count).fetchone() == (count,)
+        assert rebuilt.execute(query).fetchone() == (count,)
 
 
 def assert_nothing_leaves_loopback(driver):
