@@ -19,6 +19,7 @@ Figures = Iterator[tuple[str, object]]
 def _pooling_spec(bench: Bench, rows: int) -> dict[str, Any]:
     spec = YAML(typ="safe", pure=True).load(ROOT / "search_spaces" / "pooling.yaml")
     del spec["offline"]
+    spec["appeal"] = False  # the peers run none
     spec["base"] |= bench.config(max_train_rows=rows, max_eval_rows=rows // 2)
     return spec
 
