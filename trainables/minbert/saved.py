@@ -75,7 +75,8 @@ class SavedModel:
         if (adapter := weights_folder / "adapter.safetensors").exists():
             self.lora, self._adapter = Lora.model_construct(**last["lora"]), load_file(adapter)
             merge_adapter(self._encoder, self._adapter, self.lora, last["frozen_layers"])
-        self._network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
+        network = Network(hardware, settings.pooling, self._heads.query, self._encoder)
+        self._network = network.for_scoring()
 
     def _unmerged_encoder(self, device: str) -> Encoder:
         encoder = own_encoder(self._files, self.settings.encoder, device)

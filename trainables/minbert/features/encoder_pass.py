@@ -19,6 +19,7 @@ from trainables.minbert.features.tokens import Tokens, tokenize
 from trainables.minbert.hardware import Hardware, advice_on_memory, choose, claim
 from trainables.minbert.model.batch import Batch, by_tokens
 from trainables.minbert.model.encoders import Encoder, pretrained_encoder
+from trainables.minbert.model.packing import packed
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
 from trainables.trial import Trial
 
@@ -32,9 +33,18 @@ def run_job(job: ShardJob, trial: Trial) -> None:
     if hardware.device == "cuda":
         trial.notes[GPU_NOTE] = f"{hardware.describe()}, {choose('cuda', 'auto').precision}"
     encoding = Encoding(**asked | vars(hardware))
-    load = functools.partial(pretrained_encoder, encoding.model, encoding.encoder, hardware.device)
+    load = functools.partial(frozen_encoder, encoding, hardware)
     with advice_on_memory():
         shard_folders(encoding, list(map(tuple, job["texts"])), job["depths"], load, trial.shared)
+
+
+def frozen_encoder(encoding: Encoding, hardware: Hardware) -> Encoder:
+    """Return the pretrained encoder, packed once for all of this worker's shards."""
+    encoder = pretrained_encoder(encoding.model, encoding.encoder, hardware.device)
+    return _packed_once(encoder, hardware)
+
+
+_packed_once = functools.lru_cache(maxsize=1)(packed)
 
 
 def shard_folders(
@@ -67,6 +77,7 @@ def encode(
 ) -> dict[int, Arrays]:
     """Run the encoder over the texts, and return the arrays of each depth's cache entry."""
     pieces: dict[tuple[int, str], dict[int, np.ndarray]] = defaultdict(dict)
+    encoder = packed(encoder, hardware)
     with hardware.autocast():
         for indices in by_tokens(tokens.lengths, hardware.device):
             batch = Batch(tokens.lengths[indices], hardware)

@@ -1,12 +1,15 @@
 """Pooled vectors for a list of texts: from the cache, from the encoder, or partly from each."""
 
+import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from trainables.minbert.features.tokens import Tokens
 from trainables.minbert.hardware import Hardware
@@ -15,9 +18,10 @@ from trainables.minbert.model.bert import Bert
 from trainables.minbert.model.encoders import Encoder
 from trainables.minbert.model.graphs import Graphs
 from trainables.minbert.model.heads import Head
+from trainables.minbert.model.packing import packed
 from trainables.minbert.model.pooling import POOLINGS, Encoded, token_mean
 
-PREDICTED_ROWS = 4096  # at a time, since a pair's features are several vectors wide
+PREDICTED_ROWS = 256  # at a time, so that a pair's wide features stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Network:
     fixed_shapes: bool = False  # for the batches that it trains on
     graphs: Graphs | None = None
 
+    def for_scoring(self) -> "Network":
+        """Return a network that gives the same vectors faster, until this one is trained."""
+        return replace(self, encoder=self.encoder and packed(self.encoder, self.hardware))
+
     def batch(self, lengths: np.ndarray) -> Batch:
         is_fixed = self.fixed_shapes and torch.is_grad_enabled()
         return (FixedBatch if is_fixed else Batch)(lengths, self.hardware)
@@ -79,7 +87,6 @@ class Reader(ABC):
     """Gives the pooled vectors of a fixed list of texts, by their indices."""
 
     hardware: Hardware
-    lengths: np.ndarray
     cut: np.ndarray
 
     @abstractmethod
@@ -90,15 +97,28 @@ class Reader(ABC):
         """[rows, texts per row] -> [rows, texts per row, hidden]."""
         return self.read(rows.ravel(), rate).unflatten(0, rows.shape)
 
+    @abstractmethod
+    def read_all(self) -> Tensor:
+        """Return every text's vector, without gradients."""
+
+
+class NetworkReader(Reader):
+    """Runs a network on the texts."""
+
+    network: Network
+    lengths: np.ndarray
+
     @torch.no_grad()
     def read_all(self) -> Tensor:
         batches = by_tokens(self.lengths, self.hardware.device)
+        scorer = copy.copy(self)
+        scorer.network = self.network.for_scoring()
         with self.hardware.autocast():
-            vectors = torch.cat([self.read(indices) for indices in batches])
+            vectors = torch.cat([scorer.read(indices) for indices in batches])
         return vectors[self.hardware.tensor(np.argsort(np.concatenate(batches)))]
 
 
-class TokenReader(Reader):
+class TokenReader(NetworkReader):
     """Runs the whole encoder on token ids."""
 
     def __init__(self, tokens: Tokens, network: Network) -> None:
@@ -114,11 +134,10 @@ Picked = np.ndarray | slice  # the texts of the shards that a reader is for
 
 
 def _load(shards: list[Path], name: str, picked: Picked) -> np.ndarray:
-    parts = [np.load(shard / f"{name}.npy", mmap_mode="r") for shard in shards]
-    return np.concatenate(parts)[picked]
+    return np.concatenate([np.load(shard / f"{name}.npy") for shard in shards])[picked]
 
 
-class StateReader(Reader):
+class StateReader(NetworkReader):
     """Reads cached token states, which stay on disk and are gathered batch by batch."""
 
     def __init__(self, shards: list[Path], depth: int, network: Network, picked: Picked) -> None:
@@ -151,9 +170,13 @@ class VectorReader(Reader):
     def __init__(
         self, shards: list[Path], pooling: str, hardware: Hardware, picked: Picked
     ) -> None:
-        self.hardware = hardware
-        self.lengths, self.cut = _load(shards, "lengths", picked), _load(shards, "cut", picked)
+        self.shards, self.hardware, self.picked = shards, hardware, picked
         self.vectors = hardware.tensor(_load(shards, pooling, picked))
+
+    @cached_property
+    def cut(self) -> np.ndarray:  # type: ignore[override]
+        """Load it only for a replicate's held-out rows, since each shard is a file to open."""
+        return _load(self.shards, "cut", self.picked)
 
     def read(self, indices: np.ndarray, rate: float = 0.0) -> Tensor:
         return self.vectors.index_select(0, self.hardware.tensor(indices))
@@ -176,4 +199,5 @@ class IndexedRows:
     def predict(self, head: Head, loss: str) -> np.ndarray:
         vectors = self.reader.read_all()
         chunks = self.reader.hardware.tensor(self.indices).split(PREDICTED_ROWS)
-        return torch.cat([head.predict(vectors[chunk], loss) for chunk in chunks]).cpu().numpy()
+        rows = (functional.embedding(chunk, vectors) for chunk in chunks)  # a fast `vectors[chunk]`
+        return torch.cat([head.predict(each, loss) for each in rows]).cpu().numpy()

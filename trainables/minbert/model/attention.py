@@ -1,6 +1,7 @@
 """Scaled dot-product attention within each text of a flat batch."""
 
 import math
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ def attend(qkv: Tensor, batch: Batch, rate: float) -> Tensor:
     suits_kernel = not rate and qkv.dtype != torch.float32 and qkv.shape[-1] % 8 == 0
     if qkv.is_cuda and suits_kernel and is_ampere() and not isinstance(batch, FixedBatch):
         return _attend_flat(qkv, batch)
+    if not (rate or qkv.requires_grad or batch.is_padded):
+        return _attend_unpadded(qkv, batch)
     outputs = []
     for block, mask in _rectangles(qkv, batch):
         query, key, value = block.permute(2, 0, 3, 1, 4)
@@ -62,6 +65,23 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rate: float
         scores = (query / math.sqrt(query.shape[-1])) @ key.mT
         scores += torch.where(mask, 0.0, -math.inf)
         return (dropout(scores.softmax(-1), rate) @ value).to(dtype)
+
+
+def _attend_unpadded(qkv: Tensor, batch: Batch) -> Tensor:
+    """Attend within each run of equally long texts, which is a rectangle as it lies.
+
+    Batches that train nothing are sorted by length, so they have few runs.
+    """
+    output, start = torch.empty_like(qkv[:, 0]), 0
+    output[batch.tokens :] = 0
+    with torch.autocast("cpu", enabled=False):
+        for length, texts in groupby(batch.lengths.tolist()):
+            end = start + length * len(list(texts))
+            run = qkv[start:end].float().unflatten(0, (-1, length))
+            attended = functional.scaled_dot_product_attention(*run.permute(2, 0, 3, 1, 4))
+            output[start:end] = attended.transpose(1, 2).flatten(0, 1)
+            start = end
+    return output.flatten(1)
 
 
 def _attend_flat(qkv: Tensor, batch: Batch) -> Tensor:

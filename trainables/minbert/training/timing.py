@@ -15,7 +15,8 @@ from trainables.data.tasks import Columns, Split, Task
 from trainables.digests import digest
 from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import STAGES, Contrastive, Settings, Stage
-from trainables.minbert.features.encoder_pass import encode
+from trainables.minbert.features.encoder_pass import encode, frozen_encoder
+from trainables.minbert.features.readers import NetworkReader
 from trainables.minbert.features.shards import (
     POOLED,
     Encoding,
@@ -31,7 +32,6 @@ from trainables.minbert.features.texts import (
 )
 from trainables.minbert.features.tokens import tokenize
 from trainables.minbert.hardware import Hardware
-from trainables.minbert.model.encoders import pretrained_encoder
 from trainables.minbert.model.graphs import CAPTURE_AT
 from trainables.minbert.schedules import draw_steps, stream_seed
 from trainables.minbert.training.loop import Loop, Timeline
@@ -86,7 +86,7 @@ class Stopwatch:
         if key not in self._token_seconds:
             sample = texts[: _timed_count(encoding, texts, hardware)]
             tokens = tokenize(encoding.model, sample, encoding.max_length, keep=False)
-            encoder = pretrained_encoder(encoding.model, encoding.encoder, hardware.device)
+            encoder = frozen_encoder(encoding, hardware)
             seconds = _time(partial(encode, encoder, tokens, [POOLED], hardware), hardware)
             self._token_seconds[key] = seconds / tokens.lengths.sum()
         share = 1 if POOLED in depths else max(depths) / pretrained.layer_count(encoding.model)
@@ -170,7 +170,7 @@ def _row_seconds(loop: Loop, task: Task, is_cached: bool) -> float:
     examples = model.rows(sample.texts, loop.stage)
     predict = partial(examples.predict, model.heads.by_task[task.name], "mse")
     seconds = _time(predict, model.hardware)
-    if is_cached:
+    if not isinstance(examples.reader, NetworkReader):
         return seconds / len(sample)
     tokens = count_tokens(encoding, distinct(task.val.texts, joint).texts)
     return float(seconds / examples.reader.lengths.sum() * tokens / len(task.val))
