@@ -101,15 +101,32 @@ def test_half_precision_stays_close_to_full(tiny_files, precision):
     assert 0 < (half - reader(tiny_files, "mean").read_all()).abs().max() < 0.05
 
 
-@given(st.lists(st.integers(2, 130), min_size=1, max_size=6), st.sampled_from([0.0, 1e-9]))
-def test_attention_never_crosses_texts_or_reads_filler(lengths, rate):
+@given(
+    st.lists(st.integers(2, 130) | st.just(5), min_size=1, max_size=6),
+    st.sampled_from([0.0, 1e-9]),
+    st.booleans(),
+)
+def test_attention_never_crosses_texts_or_reads_filler(lengths, rate, trains):
     batch = Batch(np.array(lengths), Hardware("cpu", "bf16"))
     qkv = torch.randn(batch.size, 3, 2, 4, generator=torch.Generator().manual_seed(0))
     expected = []
-    for text in qkv[: batch.tokens].split(lengths):
+    for text in qkv.requires_grad_(trains)[: batch.tokens].split(lengths):
         query, key, value = text.permute(1, 2, 0, 3)
         expected.append(((query @ key.mT / 2).softmax(-1) @ value).transpose(0, 1).flatten(1))
     torch.testing.assert_close(attend(qkv, batch, rate)[: batch.tokens], torch.cat(expected))
+
+
+@given(st.lists(st.integers(2, 130), min_size=1, max_size=6), st.sampled_from([0.1, 0.6]))
+def test_attention_with_dropout_has_autograds_gradient(lengths, rate):
+    ours, plain = (Batch(np.array(lengths), Hardware("cpu", "bf16")) for _ in range(2))
+    plain.blocks, plain.is_padded = ours.blocks, True  # the same rectangles, and so the same masks
+    qkv = torch.randn(ours.size, 3, 2, 4, generator=torch.Generator().manual_seed(0))
+    results = []
+    for batch in (ours, plain):
+        CPU.seed(0)
+        output = attend(qkv.requires_grad_(), batch, rate)[: batch.tokens]
+        results.append([output, *torch.autograd.grad(output.sin().sum(), qkv)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 @given(st.lists(st.integers(2, 512), min_size=1, max_size=60))

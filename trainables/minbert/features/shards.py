@@ -104,4 +104,5 @@ def jobs(configs: list[FetchedConfig], has_gpus: bool = False) -> list[ShardJob]
                     job = found.setdefault(digest([name, texts]), fresh)
                     job["gpu"] = JOB_GPU_SHARE if on_gpu else 0.0
                     job["depths"] = sorted({*job["depths"], depth})
-    return list(found.values())
+    # The small shards go last, to fill the time in which other workers finish their large ones.
+    return sorted(found.values(), key=lambda job: -sum(map(characters, job["texts"])))
