@@ -138,7 +138,8 @@ class RayBackend:
 
             relay = Relay(driver, pack, allotment, capacity, tend_and_tick)
             try:
-                run_trials(relay, temporary)
+                # In a cluster that others use or that shrinks, an idle worker holds their room.
+                run_trials(relay, temporary, keeps_idle_workers=not (pool or self.address))
             finally:
                 _store_gpu_use(driver.ledger, allotment, advise=not trainable.is_built_in)
 

@@ -246,6 +246,44 @@ def container_cores() -> int:
     return get_num_cpus()
 
 
+@contextlib.contextmanager
+def lean_tune(*, keeps_idle_workers: bool) -> Iterator[None]:
+    """Spare the Tune run inside this block some work that we have no use for.
+
+    For its usage statistics, Tune imports MLflow and every other tracker before the first trial.
+    And whenever no work is waiting, as at the end of the shared jobs or before a round of
+    replicates, it ends all idle workers but one. Their successors have to load everything again.
+    """
+    from ray.air._internal import usage
+    from ray.tune.execution import tune_controller
+    from ray.tune.utils.object_cache import _ObjectCache
+
+    class IdleWorkers(_ObjectCache):
+        """Keeps workers until a trial asks for another share than theirs."""
+
+        def is_in_the_way(self, share: Any) -> bool:
+            return any(count for asked, count in self._max_num_objects.items() if asked != share)
+
+        def cache_object(self, key: Any, obj: Any) -> bool:
+            if self.is_in_the_way(key):
+                return super().cache_object(key, obj)
+            self._cached_objects[key].append(obj)
+            self._num_cached_objects += 1
+            return True
+
+        def flush_cached_objects(self, force_all: bool = False) -> Any:
+            shares = [share for share, idle in self._cached_objects.items() if idle]
+            if force_all or any(map(self.is_in_the_way, shares)):
+                yield from super().flush_cached_objects(force_all)
+
+    cache = IdleWorkers if keeps_idle_workers else _ObjectCache
+    with (
+        mock.patch.object(usage, "tag_callbacks"),
+        mock.patch.object(tune_controller, "_ObjectCache", cache),
+    ):
+        yield
+
+
 def actor_of(tune_trial: Any) -> Any:
     return tune_trial.temporary_state.ray_actor
 

@@ -16,7 +16,7 @@ from ray.tune.search import Searcher
 
 from orchestrator.cluster.allotment import Allotment, Key, key_of
 from orchestrator.cluster.nodes import Capacity, was_taken_back
-from orchestrator.cluster.ray_internals import actor_of, node_of
+from orchestrator.cluster.ray_internals import actor_of, lean_tune, node_of
 from orchestrator.cluster.worker import Worker
 from orchestrator.errors import SweepError
 from orchestrator.execution.backend import Tick
@@ -198,7 +198,7 @@ def _cause(trial: Trial) -> str:
     )
 
 
-def run_trials(relay: Relay, temporary: Path) -> None:
+def run_trials(relay: Relay, temporary: Path, *, keeps_idle_workers: bool) -> None:
     """Run the driver's work on the cluster until none is left, or the relay's `tick` raises."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     tuner = tune.Tuner(
@@ -219,7 +219,8 @@ def run_trials(relay: Relay, temporary: Path) -> None:
         ),
     )
     try:
-        tuner.fit()
+        with lean_tune(keeps_idle_workers=keeps_idle_workers):
+            tuner.fit()
     except Exception:
         if not relay.error:
             raise

@@ -5,16 +5,12 @@ import os
 import shutil
 import signal
 import time
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from orchestrator.environment import for_trials
 from orchestrator.execution.fork_server import ForkServer
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
-from orchestrator.execution.old_outputs import OldOutputs
-from orchestrator.execution.output_folders import OutputFolders
-from orchestrator.execution.sweep_copies import throwaway_order
 from orchestrator.execution.trial_run import STACK_SIGNAL, scratch_folder
 from orchestrator.execution.worker_copies import WorkerCopies
 from trainables.errors import describe_exit
@@ -93,25 +89,6 @@ class TrialProcess:
         if reply.ended or reply.is_void:
             self.copies.take_back(is_done=reply.done, keeps_files=not reply.is_void)
         return reply
-
-    def try_work(self, setup: WorkerSetup, work: Work) -> Reply:
-        """Run work that belongs to no sweep to its end, and return all its replies as one."""
-        order = None if setup.trainable.is_built_in else throwaway_order(setup, work)
-        old = OldOutputs()
-        while True:
-            self.start(setup, replace(work, copy=order and old.complete(order, "")))
-            reply = Reply()
-            while not (reply.ended or reply.is_void):
-                reply.add(self.advance())
-            if order and reply.files.was_hindered:
-                order = replace(order, blocks_writes=False)
-            elif not old.must_repeat("", reply):
-                return reply
-            self.stop()
-            output = OutputFolders(setup.storage, work, Path())
-            for folder in (output.out, output.resume):
-                shutil.rmtree(folder, ignore_errors=True)
-            setup.storage.delete(f"checkpoints/{work.id}")
 
     def stop(self) -> None:
         """End the work in hand, and keep what it has written."""

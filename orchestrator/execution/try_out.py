@@ -4,12 +4,16 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.old_outputs import OldOutputs
+from orchestrator.execution.output_folders import OutputFolders
 from orchestrator.execution.storage import LocalStorage
+from orchestrator.execution.sweep_copies import throwaway_order
 from orchestrator.execution.trial_process import TrialProcess
 from orchestrator.planning.resolution import Sweep
 from orchestrator.search.invalid_points import NOTE
@@ -33,10 +37,30 @@ def _run(loaded: LoadedSpec, works: Sequence[Work], scratch: Path, cpus: int, mo
     setup = dataclasses.replace(setup, trial_seconds=min(most, setup.trial_seconds))
     with contextlib.closing(TrialProcess()) as process:
         for work in works:
-            reply = process.try_work(setup, work)
+            reply = _try_work(process, setup, work)
             if reply.error or reply.lost:
                 break
     return reply
+
+
+def _try_work(process: TrialProcess, setup: WorkerSetup, work: Work) -> Reply:
+    """Run work that belongs to no sweep to its end, and return all its replies as one."""
+    order = None if setup.trainable.is_built_in else throwaway_order(setup, work)
+    old = OldOutputs()
+    while True:
+        process.start(setup, dataclasses.replace(work, copy=order and old.complete(order, "")))
+        reply = Reply()
+        while not (reply.ended or reply.is_void):
+            reply.add(process.advance())
+        if order and reply.files.was_hindered:
+            order = dataclasses.replace(order, blocks_writes=False)
+        elif not old.must_repeat("", reply):
+            return reply
+        process.stop()
+        output = OutputFolders(setup.storage, work, Path())
+        for folder in (output.out, output.resume):
+            shutil.rmtree(folder, ignore_errors=True)
+        setup.storage.delete(f"checkpoints/{work.id}")
 
 
 @contextlib.contextmanager

@@ -32,6 +32,10 @@ import orchestrator
         ("ray.autoscaler._private.util:format_readonly_node_type", '"node_{}"'),
         ("ray.autoscaler.v2.utils:is_autoscaler_v2", "fetch_from_server"),
         ("ray._private.worker:init", '"_memory"'),
+        ("ray.tune.tune:run", "air_usage.tag_callbacks("),
+        ("ray.tune.execution.tune_controller:TuneController", "_actor_cache = _ObjectCache("),
+        ("ray.tune.utils.object_cache:_ObjectCache.cache_object", "_cached_objects[key].append("),
+        ("ray.tune.utils.object_cache:_ObjectCache.increase_max", "_max_num_objects[key] +="),
         ("ray.tune.experiment:Trial", "self.temporary_state.ray_actor ="),
     ],
 )

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.connection import embedded_cluster
+from orchestrator.cluster.connection import embedded_cluster, usable_cores
 from orchestrator.errors import SweepError
 from orchestrator.execution.stopping import StopSignal
 
@@ -21,6 +21,15 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 print(json.dumps({"val/score": 0.1}), flush=True)
 pathlib.Path(sys.argv[1]).touch()
 time.sleep(600)
+"""
+MEETING = """
+import os, pathlib, time
+def train(config, seed, trial):
+    folder = pathlib.Path(config["folder"])
+    (folder / f"{trial.phase}.{os.getpid()}").touch()
+    while len(list(folder.glob(f"{trial.phase}.*"))) < 2:
+        time.sleep(0.05)
+    return {"val/accuracy": config["x"]}
 """
 
 
@@ -144,3 +153,20 @@ def test_on_apple_silicon_own_code_has_the_gpu_to_itself_and_minbert_runs(
     project.spec_file.write_text(f"{{name: bert, seeds: 1, base: {base}}}")
     project.run("sweep", "toy.yaml", "--sample", env=mac)
     assert [t.state for t in project.trials(project.folder / "runs/bert-sample")] == ["complete"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+def test_a_worker_that_waits_for_the_search_to_end_is_kept_for_the_replicates(project):
+    (project.folder / "meeting.py").write_text(MEETING)
+    base = {"folder": str(project.folder.parent)}
+    search = {"x": {"uniform": [0, 1]}}
+    spec = {"trials": 2, "seeds": 2, "max_concurrent": 2, "resources": {"cpu": 1}}
+    project.write(base=base, search=search, **spec)
+    project.run("sweep", "toy.yaml", "--set", "trainable=meeting.py:train")
+    searched, replicated = (
+        {file.suffix for file in project.folder.parent.glob(f"{phase}.*")}
+        for phase in ("search", "replicate")
+    )
+    assert len(searched) == 2
+    assert replicated == searched
