@@ -39,10 +39,3 @@ def epoch(config: Config, data_dir: str | None, cpus: int) -> float:
             start = time.perf_counter()
         loop.take_step(draws)
     return time.perf_counter() - start
-
-
-def ray_start() -> None:
-    from orchestrator.cluster.connection import embedded_cluster
-
-    with embedded_cluster(Path.cwd()):
-        pass

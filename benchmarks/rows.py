@@ -38,8 +38,6 @@ def pooling(bench: Bench) -> Figures:
     limit = flops / workload.product_flops(bench.precision, bench.cpus)
     b = bench.call("peer_b:pooling_sweep", spec=spec, **where)
     yield "peer B", f"{b}; mean score {statistics.mean(b.result.values()):.3f}"
-    ray = bench.call("ours:ray_start").seconds
-    yield "Ray's start-up", f"{ray:.1f} s"
     short = spec["base"] | {"max_train_rows": 128, "max_eval_rows": 64, "pooling": "mean"}
     short["frozen"] = short["frozen"] | {"epochs": 1}
     a = bench.call("peer_a:frozen_row_seconds", config=short, **where)
@@ -47,7 +45,7 @@ def pooling(bench: Bench) -> Figures:
     yield "peer A, unpruned, scaled up from 128 rows", f"{a_seconds:.0f} s, {gigabytes(a.memory)}"
     yield "the limit", f"{limit:.1f} s"
     yield "as fast as peer A", f"{a_seconds / ours.seconds:.0f}x"
-    yield "time over peer B's plus Ray's start-up", f"{ours.seconds / (b.seconds + ray):.2f}x"
+    yield "time over peer B's", f"{ours.seconds / b.seconds:.2f}x"
     yield "time over the limit", f"{ours.seconds / limit:.2f}x"
 
 
