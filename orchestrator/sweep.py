@@ -85,13 +85,13 @@ def open_sweep(sweep: Sweep, options: RunOptions) -> Iterator[tuple[Sweep, Ledge
 
 
 @contextlib.contextmanager
-def open_folder(folder: Path, *, waits: bool = False) -> Iterator[Ledger]:
-    """Become the driver of a sweep's folder. With `waits`, wait for another driver to end."""
+def open_folder(folder: Path, while_waiting: Callable[[], None] | None = None) -> Iterator[Ledger]:
+    """Become the driver of a sweep's folder. With `while_waiting`, wait for another to end."""
     set_defaults()
     cache_size.size_limit()  # a bad value should stop the sweep now, not after its last trial
     _refuse_vanishing_folder(folder)
     try:
-        with claim(folder, waits=waits), Ledger(folder, write=True) as ledger:
+        with claim(folder, while_waiting), Ledger(folder, write=True) as ledger:
             try:
                 yield ledger
             except SweepError as error:

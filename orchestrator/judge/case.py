@@ -116,7 +116,7 @@ class Case:
 
         if is_running(self.folder):
             logger.info("Waiting for another judgement in %s to end.", self.folder)
-        with open_folder(self.folder, waits=True) as ledger:
+        with open_folder(self.folder, options.stop.check) as ledger:
             if ledger.fact("layout") and not ledger.fact("series"):
                 raise InputError(f"{self.folder} holds a sweep. Choose another --name.")
             series = credit_trials(read_series(ledger), ledger)

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,8 +17,11 @@ WEIGHTS = "weights"
 
 
 @contextlib.contextmanager
-def claim(folder: Path, *, waits: bool = False) -> Iterator[None]:
-    """Be the sweep's only driver. The system frees the lock however this process ends."""
+def claim(folder: Path, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """Be the sweep's only driver. The system frees the lock however this process ends.
+
+    With `while_waiting`, wait for another driver to end, and call it each second. It may raise.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -26,11 +29,14 @@ def claim(folder: Path, *, waits: bool = False) -> Iterator[None]:
     if not (folder / database.FILE).exists() and {f.name for f in folder.iterdir()} - {LOCK}:
         raise InputError(f"{folder} holds other files than a sweep's. Choose another --name.")
     lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(timeout=-1 if waits else 1)  # `status` takes it for a moment
-    except Timeout:
-        message = f"{folder} is being run by another process. Wait for it, or use another --name."
-        raise InputError(message) from None
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=1)  # `status` takes it for a moment
+        except Timeout:
+            if while_waiting is None:
+                advice = "Wait for it, or use another --name."
+                raise InputError(f"{folder} is being run by another process. {advice}") from None
+            while_waiting()
     try:
         shutil.rmtree(folder / WORK / "scratch", ignore_errors=True)
         yield

@@ -10,6 +10,7 @@ import pytest
 
 import orchestrator
 from orchestrator.errors import SweepError
+from orchestrator.ledger.folder import claim
 from orchestrator.reports.judgement import terminal_lines
 from tests.orchestrator.repositories import BETTER, WORSE
 from trainables.errors import InputError
@@ -307,3 +308,10 @@ def test_the_example_judges_its_first_changes_right(tmp_path):
     script = ROOT / "examples" / "judge" / "series.py"
     subprocess.run([sys.executable, script, tmp_path / "digits", "--first", "4"], check=True)
     assert "4 changes judged" in (tmp_path / "digits/runs/digits/series.md").read_text()
+
+
+def test_the_wait_for_another_judgement_ends_at_the_time_limit(repository):
+    repository.edit(BETTER)
+    with claim(repository.series), pytest.raises(SweepError):
+        repository.judge(steps=0)
+    assert not (repository.series / "ledger.db").exists()
