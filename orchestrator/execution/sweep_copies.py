@@ -71,12 +71,18 @@ def _size(file: Path) -> dict[str, int]:
     return {"": file.stat().st_size} if file.exists() else {}
 
 
-def throwaway_order(setup: WorkerSetup, work: Work) -> CopyOrder:
-    """Take a snapshot into the work's temporary storage, for a trial that belongs to no sweep."""
+def throwaway_order(setup: WorkerSetup, work: Work, sweep: Sweep | None) -> CopyOrder:
+    """Put a snapshot into the work's temporary storage, for a trial that no sweep records.
+
+    It is the code that the sweep's first arm would run, or else the project as it is now.
+    """
     assert isinstance(setup.storage, LocalStorage)
     folder, named = setup.storage.root.parent, setup.trainable.possible_inputs(dict(work.config))
     project = Project.of(setup.trainable, setup.share, named, folder)
-    store(snapshot := take(project), folder)
+    snapshot = (sweep and sweep.snapshot_of(next(iter(sweep.probes)))) or take(project)
+    if sweep and (stored := snapshot.archive(sweep.folder)).exists():
+        replace_file(snapshot.archive(folder), stored.read_bytes())
+    store(snapshot, folder)
     return copy_order(snapshot, folder, project.names(project.named))
 
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.execution.messages import Reply, Work, WorkerSetup
+from orchestrator.execution.messages import CopyOrder, Reply, Work, WorkerSetup
 from orchestrator.execution.old_outputs import OldOutputs
 from orchestrator.execution.output_folders import OutputFolders
 from orchestrator.execution.storage import LocalStorage
@@ -31,21 +31,30 @@ SCRIPT_SECONDS = 900.0  # for init, which has to see the scores that come after 
 LAST_LINES = 12
 
 
-def _run(loaded: LoadedSpec, works: Sequence[Work], scratch: Path, cpus: int, most: float) -> Reply:
+def _run(
+    loaded: LoadedSpec,
+    works: Sequence[Work],
+    scratch: Path,
+    cpus: int,
+    most: float,
+    sweep: Sweep | None = None,
+) -> Reply:
     """Run each piece of work for at most so many seconds. Return all that the last one gave."""
     setup = WorkerSetup.of(loaded, LocalStorage(scratch / "work"), cpus)
     setup = dataclasses.replace(setup, trial_seconds=min(most, setup.trial_seconds))
     with contextlib.closing(TrialProcess()) as process:
         for work in works:
-            reply = _try_work(process, setup, work)
+            order = None if setup.trainable.is_built_in else throwaway_order(setup, work, sweep)
+            reply = _try_work(process, setup, work, order)
             if reply.error or reply.lost:
                 break
     return reply
 
 
-def _try_work(process: TrialProcess, setup: WorkerSetup, work: Work) -> Reply:
+def _try_work(
+    process: TrialProcess, setup: WorkerSetup, work: Work, order: CopyOrder | None
+) -> Reply:
     """Run work that belongs to no sweep to its end, and return all its replies as one."""
-    order = None if setup.trainable.is_built_in else throwaway_order(setup, work)
     old = OldOutputs()
     while True:
         process.start(setup, dataclasses.replace(work, copy=order and old.complete(order, "")))
@@ -94,7 +103,7 @@ def try_trial(sweep: Sweep, cpus: int) -> list[str]:
     works = [Work(0, "prepare", job) for job in trainable.jobs([config])]
     with tempfile.TemporaryDirectory() as scratch:
         works.append(Work(1, "replicate", config))
-        reply = _run(sweep.loaded, works, Path(scratch), cpus, SECONDS)
+        reply = _run(sweep.loaded, works, Path(scratch), cpus, SECONDS, sweep)
     if NOTE in reply.notes:
         return [f"It declared its point invalid ({reply.notes[NOTE]}). Fix another with --set."]
     metrics = chosen_metrics(reply.updates, spec.objective)

@@ -1,6 +1,8 @@
 import pytest
+from typer.testing import CliRunner
 
 import orchestrator
+from orchestrator.cli import app
 from orchestrator.ledger.database import Ledger
 from tests.orchestrator.repositories import BETTER, WORSE
 from trainables.errors import InputError
@@ -40,6 +42,20 @@ def test_versions_are_found_by_their_contents_and_the_checkout_is_left_alone(rep
     repository.git("branch", "--move", "gain", "renamed")
     new, deltas = sweep(repository, ["main", "renamed", "committed"])
     assert (new, deltas) == (0, {"main": 0, "renamed": 0.1, "committed": -0.1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asked", ["versions", "--stored-code"])
+def test_plan_tries_the_code_that_the_sweep_would_run(repository, asked):
+    if asked == "versions":
+        repository.write_spec(versions=["main", "."])
+    else:
+        repository.write_spec(seeds=1)
+        repository.project.drive()
+    repository.edit({"= 0.5": "= 0.2"})
+    flags = [asked] if asked == "--stored-code" else []
+    said = CliRunner().invoke(app, ["plan", "toy.yaml", "--try", *flags]).stdout
+    assert float(said.partition("val/accuracy: ")[2].split()[0]) == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.slow
