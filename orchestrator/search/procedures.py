@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from orchestrator.spec.model import USUAL_SEEDS
 from orchestrator.verdicts.ablation import Conclusions, conclude
 from orchestrator.verdicts.cells import Cell
 from orchestrator.verdicts.comparisons import Comparison, bounds
-from orchestrator.verdicts.looks import USUAL, Looks
+from orchestrator.verdicts.looks import Looks
 from orchestrator.verdicts.results import Results
 
 
@@ -66,7 +67,7 @@ class Settling(Procedure):
             if not comparison.is_open:
                 continue
             appeals = {id_: n for side in comparison.sides for id_, n in side.unheard.items()}
-            if appeals and (comparison.seeds or 0) >= min(USUAL[-1], self.looks.last):
+            if appeals and (comparison.seeds or 0) >= min(USUAL_SEEDS[-1], self.looks.last):
                 # Better tuning moves the difference, which the interval's width does not show.
                 yield from (Want(*appeal) for appeal in appeals.items())
             else:

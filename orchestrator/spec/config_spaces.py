@@ -16,7 +16,7 @@ from typing import Any
 from orchestrator.spec import limits
 from orchestrator.spec.arms import Arm, value_names
 from orchestrator.spec.load import LoadedSpec
-from orchestrator.spec.model import DEFAULT_APPEAL, DEFAULT_TRIALS, Spec
+from orchestrator.spec.model import DEFAULT_APPEAL, DEFAULT_TRIALS, USUAL_SEEDS, Spec
 from orchestrator.spec.ranges import Ranges, existing, prerequisites, space_size
 from trainables.contract import CheckedConfig, WrittenConfig
 from trainables.errors import InputError, suggest
@@ -32,7 +32,6 @@ from trainables.keys import (
 )
 
 QUICK_BUDGET = {"trials": 3, "seeds": 3}
-DEFAULT_SEEDS = (4, 12)  # at first and at most: verdicts/looks.py has the looks between
 SEEDS_OF_ONE_ARM = 5
 APPEAL_TRIALS_PER_KEY = 6
 MAX_DRAWS = 300  # in search of a valid point that has a given value
@@ -324,7 +323,7 @@ def check_table(loaded: LoadedSpec, spaces: list[ConfigSpace]) -> None:
 def seed_range(spec: Spec, is_compared: bool) -> tuple[int, int]:
     """Return the number of seeds that each study begins with, and the most that it may get."""
     given = len(spec.seeds) if isinstance(spec.seeds, list) else spec.seeds
-    least, most = DEFAULT_SEEDS
+    least, *_, most = USUAL_SEEDS
     if spec.settle:
         return min(max(given or 0, least), spec.settle.max_rounds), spec.settle.max_rounds
     if given or not is_compared:

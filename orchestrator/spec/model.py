@@ -14,6 +14,7 @@ from trainables.validation import must_be, validated
 
 DEFAULT_TRIALS = 12
 DEFAULT_APPEAL = 3.0
+USUAL_SEEDS = (4, 7, 12)  # at which a sweep looks at its results, unless its spec gives `seeds`
 SeedCount = Annotated[int, Field(ge=1, le=limits.MAX_TRIALS)]
 NamedSeeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 Seeds = Annotated[

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orchestrator.spec.model import USUAL_SEEDS
 from orchestrator.verdicts.appeals import Tuning, tuning_of
 from orchestrator.verdicts.cells import SIGNS, Cell, MetricColumn, learned_nothing
-from orchestrator.verdicts.looks import USUAL
 from orchestrator.verdicts.results import Results
 from orchestrator.verdicts.statistics import (
     ALPHA,
@@ -42,7 +42,7 @@ def contrast(results: Results, column: MetricColumn, terms: Terms) -> Contrast:
     gain = int(np.sign(np.nan_to_num(SIGNS[column.mode] * delta.mean)))
     side = terms if results.sources else [(w, cell) for w, cell in terms if w * gain <= 0]
     behind = tuning_of(results, column.metric, side, abs(float(delta.mean)))
-    has_many = results.settle or delta.seeds > USUAL[-1]
+    has_many = results.settle or delta.seeds > USUAL_SEEDS[-1]
     share = 1 if results.sources else LUCK_SHARE_WITH_MANY_SEEDS if has_many else LUCK_SHARE
     is_fair = bool(gain) and not any(is_flattered(cell) for w, cell in terms if w * gain > 0)
     return Contrast(replace(delta, luck_variance=share * behind.luck), gain, behind, is_fair)

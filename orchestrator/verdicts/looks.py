@@ -5,9 +5,10 @@ The shares were found by simulating paired t-tests. docs/statistics.md has the m
 
 from dataclasses import dataclass
 
-USUAL = (4, 7, 12)  # the numbers of seeds at which a sweep looks, unless its spec gives `seeds`
+from orchestrator.spec.model import USUAL_SEEDS
+
 USUAL_SHARE = 0.4  # three looks at this share of 5% err in 5% together
-SETTLING = (*USUAL, 20, 32, 50, 80, 125, 200, 320, 500, 1000)
+SETTLING = (*USUAL_SEEDS, 20, 32, 50, 80, 125, 200, 320, 500, 1000)
 SETTLING_SHARE = 0.21  # of each look up to LONG seeds; later ones get less and less
 LONG = 32
 UNPLANNED_SHARE = 0.2  # a look between two planned ones gets this part of the next one's share

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from orchestrator.reports.tables import build_tables
 from orchestrator.reports.write import write_reports
-from orchestrator.verdicts.looks import SETTLING, USUAL, Looks
+from orchestrator.spec.model import USUAL_SEEDS
+from orchestrator.verdicts.looks import SETTLING, Looks
 from orchestrator.verdicts.statistics import ALPHA, t_squared
 from tests.orchestrator.verdicts.sweeps import (
     TASKS,
@@ -118,4 +119,4 @@ def test_looking_after_every_seed_keeps_the_error_rate():
         levels = ALPHA * np.array([looks.share(count) for count in seeds])
         is_beyond[name] = means**2 * seeds / variances > t_squared(seeds - 1, levels)
     assert 0.04 < is_beyond["settling"].any(1).mean() < 0.053
-    assert 0.04 < is_beyond["usual"][:, np.isin(seeds, USUAL)].any(1).mean() < 0.053
+    assert 0.04 < is_beyond["usual"][:, np.isin(seeds, USUAL_SEEDS)].any(1).mean() < 0.053
