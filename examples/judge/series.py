@@ -6,6 +6,7 @@ Each change is made on a branch, and merged if it passes. It takes a few minutes
 """
 
 import argparse
+import re
 import shutil
 import subprocess
 import sys
@@ -112,6 +113,11 @@ def commit_on_a_branch(folder, change):
     git(folder, "switch", "--quiet", "main")
 
 
+def without_links(text):
+    """Remove the links to MLflow, which lead nowhere without the series' own folder."""
+    return re.sub(r"(?:\[(\d+)\]\()?http://127\.0\.0\.1[^\s)]*\)?", r"\1", text)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="a new folder for the repository")
@@ -134,7 +140,7 @@ def main():
             shutil.rmtree(arguments.report / name, ignore_errors=True)
             shutil.copytree(series / name, arguments.report / name)
         for name in ("series.md", "series.csv"):
-            shutil.copy(series / name, arguments.report)
+            (arguments.report / name).write_text(without_links((series / name).read_text()))
     if wrong:
         sys.exit(f"Judged wrongly: {', '.join(wrong)}")
 
