@@ -8,8 +8,9 @@ from trainables.keys import flatten
 from trainables.minbert.config.settings import STAGES, Lora, Settings, WrittenSettings
 from trainables.validation import without_defaults
 
-# Raise this when the same settings and seed give other scores, as after a change to a default
-# or to the arithmetic. Stored sweeps then resume only with --accept-changes.
+# Raise this when the same settings and seed give other scores, as after a change to a default or
+# to a random draw. Stored sweeps then resume only with --accept-changes. Another order of rounding
+# needs only a new CACHE_REVISION: another CPU, or number of threads, changes that order too.
 REVISION = 1
 
 SPEED_SETTINGS = ("graphs", "deterministic")  # these change no score, beyond rounding

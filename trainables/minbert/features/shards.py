@@ -11,7 +11,7 @@ from trainables.minbert.config import pretrained
 from trainables.minbert.config.settings import Finetune, Frozen, Settings, Stage, may_be_cuda, parse
 from trainables.minbert.features.texts import Text, distinct, load_tasks
 
-CACHE_REVISION = 1  # in every cache key; raise it when what an entry holds would change
+CACHE_REVISION = 2  # in every cache key; raise it when what an entry holds would change
 SHARD_CHARACTERS = 24_000  # about 5,000 tokens: seconds of bert-base on one core
 GPU_SHARD_CHARACTERS = 8 * SHARD_CHARACTERS  # a batch that fills a GPU
 JOB_GPU_SHARE = 0.25  # tokenizing and writing leave a GPU mostly idle
@@ -43,8 +43,6 @@ class Encoding:
     def entry(self, texts: list[Text], depth: int) -> tuple[str, dict[str, Any]]:
         """Return the kind and the key of a shard in the cache."""
         key = {"revision": CACHE_REVISION, **vars(self), "texts": texts, "depth": depth}
-        if self.device == "cuda":
-            key["fp32"] = "ieee"  # older entries were computed with TF32
         return "vectors" if depth == POOLED else "states", key
 
 
