@@ -11,10 +11,10 @@ arms:  # their best learning rates lie far apart, so each has its own range
     search: {finetune.lr: {loguniform: [5e-6, 5e-4]}}
   lora-4:
     finetune: {lora: {rank: 4, alpha: 16}}
-    search: {finetune.lr: {loguniform: [1e-4, 1e-2]}}
+    search: {finetune.lr: {loguniform: [3e-4, 3e-2]}}
   lora-32:
     finetune: {lora: {rank: 32, alpha: 16}}
-    search: {finetune.lr: {loguniform: [1e-4, 1e-2]}}
+    search: {finetune.lr: {loguniform: [3e-4, 3e-2]}}
   frozen:
     finetune: null
     frozen: {epochs: 20}
