@@ -21,4 +21,6 @@ def parse_duration(written: str | float) -> float:
 def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5_400 else f"{seconds / 3_600:.1f} h"
+    if seconds >= 5_400:
+        return f"{seconds / 3_600:.1f} h"
+    return f"{seconds / 60:.2g} min"  # in whole minutes, 90 s and 149 s would look alike

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from orchestrator.spec.arms import baseline_name, list_arms
 from orchestrator.spec.config_spaces import list_spaces, scale_down
 from orchestrator.spec.document import read_file, read_text
-from orchestrator.spec.durations import parse_duration
+from orchestrator.spec.durations import format_duration, parse_duration
 from orchestrator.spec.load import load_spec
 from orchestrator.spec.schema import spec_schema
 from orchestrator.spec.shipped import shipped_specs
@@ -242,6 +242,8 @@ def test_help_and_spec_errors_import_nothing_heavy(tmp_path):
 
 def test_durations():
     assert [parse_duration(t) for t in (90, "90s", "1h30m", "0.5 m")] == [90, 90, 5400, 30]
+    shown = [format_duration(seconds) for seconds in (89, 116, 149, 598, 5399, 5400)]
+    assert shown == ["89 s", "1.9 min", "2.5 min", "10 min", "90 min", "1.5 h"]
 
 
 WORDS = st.sampled_from(
