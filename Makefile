@@ -16,7 +16,7 @@ sweep: setup  ## the main job; add flags with ARGS="--data-dir data"
 report: setup  ## rebuilds reports/$(SPEC) from search_spaces/$(SPEC).yaml, never from the sample
 	$(BIN)/orchestrate sweep search_spaces/$(SPEC).yaml --set offline=null $(ARGS)
 	rm -rf reports/$(SPEC)
-	$(BIN)/orchestrate report runs/$(notdir $(SPEC)) --to reports/$(SPEC) --no-texts
+	$(BIN)/orchestrate report runs/$(notdir $(SPEC)) --to reports/$(SPEC) --no-texts --no-links
 	cd reports/$(SPEC) && rm -f report.html report.tex trials.csv plots/*.pdf plots/*.narrow.png plots/.drawn.json
 
 check: lint test-fast  ## before each commit

@@ -20,6 +20,7 @@ def report(
     baseline: Annotated[str | None, Option(help="Compare with this arm instead")] = None,
     to: Annotated[Path | None, Option(help="Write here, not in the sweep's folder")] = None,
     texts: Annotated[bool, Option(help="Quote the data in the error analysis")] = True,
+    links: Annotated[bool, Option(help="Link each arm to its runs in MLflow")] = True,
     table: options.Table = None,
     overrides: options.TableOverrides = None,
     as_json: options.Json = False,
@@ -29,6 +30,9 @@ def report(
     from orchestrator.reports.write import write_reports
 
     results = dataclasses.replace(read_results(sweep_dir, baseline), quote_texts=texts)
+    if not links:
+        arms = [dataclasses.replace(arm, runs_url="") for arm in results.arms]
+        results = dataclasses.replace(results, arms=arms)
     results = restyled(results, table, overrides or ())
     folder = to or sweep_dir
     folder.mkdir(parents=True, exist_ok=True)

@@ -49,6 +49,16 @@ def test_a_sweep_that_is_running_takes_the_uis_port_too(project, serial):
     assert f"({origin}/sweeps/" in (project.sweep_folder / "report.md").read_text()
 
 
+def test_a_report_for_others_can_leave_out_the_links(project, serial):
+    project.write(ablate={"kind": ["bold", "careful"]}, seeds=2)
+    orchestrator.run_sweep(project.spec_file)
+    project.run("report", project.sweep_folder, "--to", "public", "--no-links")
+    for name in ("report.md", "report.html"):
+        assert "127.0.0.1" in (project.sweep_folder / name).read_text()
+    for file in (project.folder / "public").glob("*.*"):
+        assert "127.0.0.1" not in file.read_text()
+
+
 @contextlib.contextmanager
 def fresh_page(origin):
     """In a browser that has never seen MLflow, and can reach nothing else."""
