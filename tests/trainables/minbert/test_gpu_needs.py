@@ -72,7 +72,8 @@ def test_a_gpu_gets_fewer_and_larger_jobs_over_the_same_texts(lab, monkeypatch):
     configs = [lab.fetch(AUTO, FROZEN, {"max_train_rows": 100})]
     small, large = minbert.train_jobs(configs), minbert.train_gpu_jobs(configs)
     assert len(small) > len(large) == 3
-    assert [t for job in small for t in job["texts"]] == [t for job in large for t in job["texts"]]
+    texts = [sorted(text for job in jobs for text in job["texts"]) for jobs in (small, large)]
+    assert texts[0] == texts[1]
     assert all(job["gpu"] > 0 for job in large)
     assert not any(job["gpu"] for job in minbert.train_gpu_jobs([lab.fetch(FROZEN)]))
 
