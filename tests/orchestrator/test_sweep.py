@@ -102,6 +102,7 @@ def test_dead_workers_are_retried_a_bounded_number_of_times_and_bugs_are_not(pro
     assert 'The arm "raise" has no result' in err
 
 
+@pytest.mark.full
 def test_each_kind_of_stop_has_its_status_and_resumes(project):
     project.write(base={"sleep": 0.5, "epochs": 6}, max_concurrent=1)
     for number, status in [(signal.SIGINT, 130), (signal.SIGTERM, 143)]:

@@ -70,6 +70,7 @@ def most_at_once(runs):
     return max(sum(o["start"] <= run["start"] < o["time"] for o in runs) for run in runs)
 
 
+@pytest.mark.full
 def test_trials_keep_to_their_share_of_each_gpu_and_use_a_node_that_joins(project, cluster):
     cluster.add("first", num_cpus=4, num_gpus=2)
     project.write("sleeper", base={"sleep": 1.5}, seeds=1000, resources={"gpu": 0.5})
