@@ -31,8 +31,7 @@ def report(
 
     results = dataclasses.replace(read_results(sweep_dir, baseline), quote_texts=texts)
     if not links:
-        arms = [dataclasses.replace(arm, runs_url="") for arm in results.arms]
-        results = dataclasses.replace(results, arms=arms)
+        results = results.without_links()
     results = restyled(results, table, overrides or ())
     folder = to or sweep_dir
     folder.mkdir(parents=True, exist_ok=True)

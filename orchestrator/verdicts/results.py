@@ -156,3 +156,7 @@ class Results:
             )
             for name in names
         ]
+
+    def without_links(self) -> "Results":
+        """Return the same results, with no arm linked to its runs in MLflow."""
+        return replace(self, arms=[replace(arm, runs_url="") for arm in self.arms])

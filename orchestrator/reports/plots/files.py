@@ -52,8 +52,7 @@ def update_plots(results: Results, groups: Sequence[Group], folder: Path) -> Plo
 
 def plots_key(results: Results) -> str:
     """Hash the results, apart from what only the text shows, and the code that draws them."""
-    arms = [replace(arm, runs_url="") for arm in results.arms]
-    shown = replace(results, arms=arms, command="", quote_texts=True, table=TableStyle())
+    shown = replace(results.without_links(), command="", quote_texts=True, table=TableStyle())
     code = sorted(Path(__file__).parents[2].rglob("*.py"))
     contents = hashlib.sha256(pickle.dumps(shown)).hexdigest()
     return digest([contents, code, importlib.metadata.version("matplotlib")])
